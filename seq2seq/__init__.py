@@ -1,0 +1,1 @@
+"""GRU and LSTM translators and language models."""

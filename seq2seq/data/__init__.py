@@ -1,0 +1,1 @@
+"""Reading, normalising, tokenising and batching text."""

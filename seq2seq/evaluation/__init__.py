@@ -1,0 +1,1 @@
+"""Perplexity, BLEU, chrF, repetition and diversity."""
