@@ -1,0 +1,90 @@
+"""The options that say what to train on and how to cut it into tokens."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from seq2seq.errors import flag, require
+
+
+@dataclass(frozen=True)
+class CorpusConfig:
+    """The text to train on. Each option takes several names, and the forms can be mixed."""
+
+    source: tuple[str, ...] = ()
+    """Files of sentences to translate from, one a line."""
+    target: tuple[str, ...] = ()
+    """Their translations, line by line."""
+    valid_source: tuple[str, ...] = ()
+    """Validation sentences. With no validation files, some training text is held out."""
+    valid_target: tuple[str, ...] = ()
+    """The translations of the validation sentences."""
+    pairs: tuple[str, ...] = ()
+    """Tables of sentence pairs: TSV, CSV, JSON Lines, Parquet or xlsx."""
+    valid_pairs: tuple[str, ...] = ()
+    """Tables of validation pairs."""
+    text: tuple[str, ...] = ()
+    """Text for a language model: files, folders of text files, or tables with a text column."""
+    valid_text: tuple[str, ...] = ()
+    """Validation text for a language model."""
+    dataset: tuple[str, ...] = ()
+    """Hugging Face data sets, as ID[:CONFIG] or a local folder."""
+    source_lang: str | None = None
+    """The source language, such as en. By default, what file suffixes or column names say."""
+    target_lang: str | None = None
+    """The target language, such as ur, or a language model's language."""
+    source_column: str | None = None
+    """A table's source column, by name or by number from 1."""
+    target_column: str | None = None
+    """A table's target column, by name or by number from 1."""
+    text_column: str | None = None
+    """The column that a language model reads, by name or by number from 1."""
+    delimiter: str | None = None
+    """The character between a table's cells, or "tab". By default it is found from the first rows."""
+    sheet: str | None = None
+    """The sheet to read from a workbook that has several."""
+    encoding: str = "utf-8"
+    """The encoding of the text files."""
+    target_encoding: str | None = None
+    """The encoding of the --target and --valid-target files, where it differs from --encoding."""
+    max_characters: int = 1000
+    """A pair with a longer side is dropped. A language model's lines are never dropped."""
+    trust_corpus: bool = False
+    """Keep duplicate, lopsided and wrong-script pairs, and go on if the languages look swapped."""
+
+    def __post_init__(self) -> None:
+        for sources, targets in (("source", "target"), ("valid_source", "valid_target")):
+            counts = len(getattr(self, sources)), len(getattr(self, targets))
+            require(
+                counts[0] == counts[1],
+                f"{flag(sources)} names {counts[0]} file(s) and {flag(targets)} names {counts[1]}. "
+                "Give one target file for each source file, in the same order.",
+            )
+        require(
+            (self.source_column is None) == (self.target_column is None),
+            "Give --source-column and --target-column together.",
+        )
+        require(
+            self.delimiter in (None, "tab", r"\t") or len(self.delimiter or "") == 1,
+            f'--delimiter must be one character or "tab", not {self.delimiter!r}.',
+        )
+        require(self.max_characters > 0, "--max-characters must be at least 1.")
+
+
+@dataclass(frozen=True)
+class VocabularyConfig:
+    """One vocabulary serves the source and the target."""
+
+    vocabulary: Literal["subword", "word", "char"] = "subword"
+    """What a token is: a learned piece of a word, a whole word, or a character."""
+    vocabulary_size: int | None = None
+    """The most tokens that the vocabulary may hold. By default it follows the size of the corpus."""
+
+    def __post_init__(self) -> None:
+        require(
+            self.vocabulary in ("subword", "word", "char"),
+            f"--vocabulary must be subword, word or char, not {self.vocabulary!r}.",
+        )
+        require(
+            self.vocabulary_size is None or 5 <= self.vocabulary_size <= 1_000_000,
+            "--vocabulary-size must be between 5 and 1,000,000.",
+        )

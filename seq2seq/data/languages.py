@@ -1,0 +1,58 @@
+"""The codes, names and scripts of languages. Any other language works too, by the code that a flag gives."""
+
+import re
+from pathlib import Path
+
+# A script's letters, then each language written in it: its code and the other names that it goes by.
+_LANGUAGES = {
+    "A-Za-zÀ-ÖØ-öø-ɏḀ-ỿ": (
+        "af afr afrikaans, ca cat catalan, cs ces czech, da dan danish, de deu ger german deutsch, "
+        "en eng english انگریزی, es spa spanish español, et est estonian, fi fin finnish, "
+        "fr fra fre french français, ha hau hausa, hr hrv croatian, hu hun hungarian, id ind indonesian, "
+        "it ita italian italiano, lt lit lithuanian, lv lav latvian, ms msa malay, nl nld dutch, "
+        "no nor norwegian, pl pol polish, pt por portuguese português, ro ron romanian, sk slk slovak, "
+        "sl slv slovenian, so som somali, sq sqi albanian, sv swe swedish, sw swa swahili, "
+        "tl tgl tagalog, tr tur turkish, vi vie vietnamese, yo yor yoruba, zu zul zulu"
+    ),
+    "\u0620-\u06d3\u0750-\u077f\ufb50-\ufdff\ufe70-\ufefc": (
+        "ar ara arabic العربية, fa fas persian farsi فارسی, ps pus pashto, sd snd sindhi, ur urd urdu اردو"
+    ),
+    "\u0400-\u052f": "be bel belarusian, bg bul bulgarian, ru rus russian русский, uk ukr ukrainian",
+    "\u0370-\u03ff\u1f00-\u1fff": "el ell greek",
+    "\u05d0-\u05f2": "he heb hebrew",
+    "\u0900-\u097f": "hi hin hindi हिन्दी, mr mar marathi, ne nep nepali",
+    "\u0980-\u09ff": "bn ben bengali",
+    "\u0a00-\u0a7f\u0620-\u06d3": "pa pan punjabi",
+    "\u0a80-\u0aff": "gu guj gujarati",
+    "\u0b80-\u0bff": "ta tam tamil",
+    "\u0c00-\u0c7f": "te tel telugu",
+    "\u0e00-\u0e7f": "th tha thai",
+    "\u3040-\u30ff\u3400-\u9fff": "ja jpn japanese 日本語, zh zho cmn chinese 中文",
+    "\uac00-\ud7a3": "ko kor korean",
+}
+_ENTRIES = [(names.split(), letters) for letters, group in _LANGUAGES.items() for names in group.split(",")]
+_CODES = {name: names[0] for names, _ in _ENTRIES for name in names}
+_LETTERS = {names[0]: letters for names, letters in _ENTRIES}
+
+
+def known_language(name: str) -> str | None:
+    """The code for "Urdu", "urd", "ur-PK" or "urd_Arab"; None for a name that is not in the list."""
+    tag = re.fullmatch(r"([^-_]+)([-_]([a-z]{2}|latn|arab|cyrl|deva|han[st]))?", name.strip().casefold())
+    return _CODES.get(tag[1]) if tag else None
+
+
+def language_code(name: str | None) -> str | None:
+    """The code for something that is certainly a language's name, such as a flag's value."""
+    return (known_language(name) or name.strip().casefold()) if name else None
+
+
+def suffix_of(path: str | Path) -> str:
+    """The suffix that says what a file holds: "ur" for train.ur, train.UR.gz and train.ur.txt."""
+    name = Path(path).name.lower().removesuffix(".gz")
+    inner = Path(name.removesuffix(".txt")).suffix[1:]
+    return inner if known_language(inner) else Path(name).suffix[1:]
+
+
+def script_of(language: str | None) -> re.Pattern[str] | None:
+    """A pattern that finds a letter of the language's script, if that is known."""
+    return re.compile(f"[{_LETTERS[language]}]") if language in _LETTERS else None

@@ -1,0 +1,181 @@
+"""From raw corpora to token ids on disk: read, clean, split, learn a vocabulary, encode. It is done once."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from itertools import islice
+from pathlib import Path
+
+from seq2seq.data import cache
+from seq2seq.data.cleaning import Cleaner, Example, Language, settle_languages
+from seq2seq.data.config import CorpusConfig, VocabularyConfig
+from seq2seq.data.corpora import FILE_OPTIONS, Input, list_inputs, open_input
+from seq2seq.data.examples import Examples, SequenceFile
+from seq2seq.data.report import Report, Tally
+from seq2seq.data.splits import TrainingText, split
+from seq2seq.data.tokenizer import Tokenizer
+from seq2seq.data.vocabulary import SAMPLE_CHARACTERS, learn_vocabulary
+from seq2seq.errors import require
+
+VERSION = 1
+"""Part of every cache key. Raise it when a change to this package changes what is prepared."""
+
+_SUMMARY_FILE = "summary.json"
+_BATCH_CHARACTERS = 500_000
+
+
+@dataclass(frozen=True)
+class PreparedCorpus:
+    tokenizer: Tokenizer
+    train: Examples
+    valid: Examples
+    valid_sources: list[str]
+    """The validation sources as the user wrote them. A language model has none."""
+    valid_targets: list[str]
+    """The references as the user wrote them."""
+    report: Report
+    fingerprint: str
+    """Equal for two corpora when their token ids are."""
+
+
+def prepare(
+    corpus: CorpusConfig, vocabulary: VocabularyConfig, tokenizer: Tokenizer | None = None
+) -> PreparedCorpus:
+    """The corpus as token ids, from the cache if it is there. A given tokenizer is used exactly as it is."""
+    inputs = list_inputs(corpus)
+    names = [given.name for given in inputs]
+    options = {
+        name: value for name, value in asdict(corpus).items() if name not in (*FILE_OPTIONS, "dataset")
+    }
+    text = [VERSION, options, [given.signature() for given in inputs]]
+
+    def key_with(tokenizer: Tokenizer) -> str:
+        return cache.digest([text, tokenizer.fingerprint, tokenizer.source_lang, tokenizer.target_lang])
+
+    folder = cache.entry(key_with(tokenizer) if tokenizer else cache.digest([text, asdict(vocabulary)]))
+    with cache.locked(folder):
+        try:
+            return _load(folder, names, tokenizer)
+        except (OSError, ValueError, LookupError):  # not there, or damaged
+            pass
+        with cache.writing(folder) as draft:
+            _build(draft, inputs, corpus, vocabulary, tokenizer)
+        prepared = _load(folder, names, tokenizer)
+        cache.add_alias(key_with(prepared.tokenizer), folder)  # so that resuming finds it
+        return prepared
+
+
+def _build(
+    folder: Path,
+    inputs: list[Input],
+    config: CorpusConfig,
+    vocabulary: VocabularyConfig,
+    tokenizer: Tokenizer | None,
+) -> None:
+    train, valid, languages, report = _read(folder / "train.txt", inputs, config, tokenizer)
+    sides = ("source", "target") if report.unit == "pairs" else ("target",)
+    if tokenizer:
+        _encode(train, sides, tokenizer, folder / "train")
+    else:
+        tokenizer = _learn_and_encode(train, sides, vocabulary, languages, folder / "train")
+    _encode([(example.source, example.target) for example in valid], sides, tokenizer, folder / "valid")
+    train.path.unlink()
+    report.notes.append(
+        f"Vocabulary: {tokenizer.size:,} {tokenizer.kind} tokens, of which {tokenizer.output_size:,} are outputs"
+    )
+    summary = {
+        "fingerprint": cache.digest([cache.file_digest(path) for path in sorted(folder.iterdir())]),
+        "valid_sources": [example.raw_source for example in valid if "source" in sides],
+        "valid_targets": [example.raw_target for example in valid],
+        "report": asdict(report) | {"names": []},
+    }
+    (folder / _SUMMARY_FILE).write_text(json.dumps(summary), encoding="ascii")
+    tokenizer.save(folder)
+
+
+def _read(
+    path: Path, inputs: list[Input], config: CorpusConfig, tokenizer: Tokenizer | None
+) -> tuple[TrainingText, list[Example], tuple[Language, Language], Report]:
+    names = [given.name for given in inputs]
+    corpora = [corpus for origin, given in enumerate(inputs) for corpus in open_input(origin, given, config)]
+    kinds = {"pairs" if len(corpus.languages) == 2 else "lines": names[corpus.origin] for corpus in corpora}
+    require(
+        len(kinds) == 1,
+        f"{kinds.get('pairs')} holds pairs for a translator and {kinds.get('lines')} holds text for a "
+        "language model. Train them in separate runs.",
+    )
+    report = Report(names, unit=next(iter(kinds)), notes=[corpus.note for corpus in corpora if corpus.note])
+    written_in = languages = settle_languages(corpora, config, names)
+    if tokenizer:
+        evidence = "the reused vocabulary"
+        languages = Language(tokenizer.source_lang, evidence), Language(tokenizer.target_lang, evidence)
+    for side, language in zip(("source", "target" if "pairs" in kinds else "text"), languages, strict=True):
+        if language.code == "ur":
+            report.notes.append(f"Urdu normalisation is on for the {side}, as {language.evidence} says Urdu")
+
+    cleaner = Cleaner(config, report, written_in, languages)
+    valid_corpora = [corpus for corpus in corpora if corpus.validation]
+    valid = list(cleaner.examples(valid_corpora))
+    if valid_corpora:
+        require(
+            valid, f"{names[valid_corpora[0].origin]} has no text to validate on. Fill it or leave it out."
+        )
+    examples = cleaner.examples([corpus for corpus in corpora if not corpus.validation])
+    return *split(examples, valid, path, report), languages, report
+
+
+def _learn_and_encode(
+    train: TrainingText,
+    sides: tuple[str, ...],
+    vocabulary: VocabularyConfig,
+    languages: tuple[Language, Language],
+    stem: Path,
+) -> Tokenizer:
+    """Which pieces are outputs is known only once the targets are encoded, so the ids are then renumbered."""
+    step = 1 + train.characters // SAMPLE_CHARACTERS
+    source, target = languages
+    draft = learn_vocabulary(islice(train, 0, None, step), vocabulary, source.code, target.code, scale=step)
+    files = _encode(train, sides, draft, stem)
+    tokenizer, new_ids = draft.with_outputs(files[-1].used_ids())
+    for file in files:
+        file.renumber(new_ids)
+    return tokenizer
+
+
+def _encode(
+    pairs: Iterable[tuple[str, str]], sides: tuple[str, ...], tokenizer: Tokenizer, stem: Path
+) -> list[SequenceFile]:
+    files = [SequenceFile(stem.with_suffix(f".{side}"), tokenizer.size) for side in sides]
+    for side, file in zip(sides, files, strict=True):
+        is_target = side == "target"
+        texts = (target if is_target else source for source, target in pairs)
+        file.write(tokenizer.encode_normalised(batch, as_output=is_target) for batch in _batches(texts))
+    return files
+
+
+def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    batch, characters = [], 0
+    for text in texts:
+        batch.append(text)
+        characters += len(text)
+        if characters >= _BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    yield batch
+
+
+def _load(folder: Path, names: list[str], given: Tokenizer | None) -> PreparedCorpus:
+    summary = json.loads((folder / _SUMMARY_FILE).read_bytes())
+    tokenizer = given or Tokenizer.load(folder)
+    saved = summary.pop("report")
+    report = Report(
+        **saved | {"names": names, "train": Tally(**saved["train"]), "valid": Tally(**saved["valid"])}
+    )
+
+    def examples(name: str) -> Examples:
+        source, target = (
+            SequenceFile(folder / f"{name}.{side}", tokenizer.size) for side in ("source", "target")
+        )
+        return Examples(source.read() if report.unit == "pairs" else None, target.read())
+
+    return PreparedCorpus(tokenizer, examples("train"), examples("valid"), report=report, **summary)

@@ -1,0 +1,102 @@
+"""Learning a vocabulary. SentencePiece is given word counts, which is much faster than giving it text."""
+
+import io
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+from sentencepiece import SentencePieceTrainer
+
+from seq2seq.data.config import VocabularyConfig
+from seq2seq.data.tokenizer import BOUNDARY, ESCAPED_BOUNDARY, SPECIAL_PIECES, Tokenizer, bare_words
+from seq2seq.errors import UserError
+from seq2seq.tokens import EOS, PAD, SOS, UNK
+
+SAMPLE_CHARACTERS = 30_000_000
+"""A larger corpus gives its vocabulary an evenly spread sample of about this size."""
+
+_MAX_KNOWN_WORDS = 100_000
+_MAX_WORD_LENGTH = 500  # languages without spaces have very long "words", which SentencePiece would skip
+_RESERVED = len(SPECIAL_PIECES) + 256  # the bytes
+_NO_MERGE = "\x02"
+
+
+def default_size(kind: str, words: int, languages: int) -> int:
+    """The vocabulary size for a corpus of so many words, all sides counted.
+
+    Subwords follow the square root of the corpus: 4,000 for a million words of one language.
+    """
+    if kind != "subword":
+        return 16_000
+    return min(16_000, max(500, int(round(4 * words**0.5 * languages**0.4, -2))))
+
+
+def learn_vocabulary(
+    sample: Iterable[tuple[str, str]],
+    config: VocabularyConfig,
+    source_lang: str | None,
+    target_lang: str | None,
+    scale: int = 1,
+) -> Tokenizer:
+    """A tokenizer for normalised (source, target) texts, which are one in `scale` of the corpus."""
+    source_words: Counter[str] = Counter()
+    target_words: Counter[str] = Counter()
+    for source, target in sample:
+        source_words.update(source.split())
+        target_words.update(target.split())
+    words = source_words + target_words
+    alphabet = set("".join(words))
+    size = config.vocabulary_size or max(
+        default_size(config.vocabulary, words.total() * scale, languages=2 if source_words else 1),
+        _RESERVED + len(alphabet) * 3 // 2,  # Chinese needs room for its characters
+    )
+    model = _train_sentencepiece(_word_table(words, alphabet, config.vocabulary), config.vocabulary, size)
+    frequent = " ".join(word for word, _ in (source_words or target_words).most_common(_MAX_KNOWN_WORDS))
+    known_words = " ".join(sorted(set(bare_words(frequent))))
+    return Tokenizer(model, config.vocabulary, source_lang, target_lang, known_words)
+
+
+def _word_table(words: Counter[str], alphabet: set[str], kind: str) -> list[str]:
+    """Rows of a word and its count, with a mark wherever punctuation meets anything else."""
+    text = "\n".join(word[:_MAX_WORD_LENGTH] for word in words).replace(BOUNDARY, ESCAPED_BOUNDARY)
+    marks = re.escape("".join(char for char in alphabet if unicodedata.category(char).startswith("P")))
+    if kind == "subword" and marks:
+        text = re.sub(f"(?<=[^\n{marks}])(?=[{marks}])|(?<=[{marks}])(?=[^\n{marks}])", _NO_MERGE, text)
+    rows = zip(text.split("\n"), words.values(), strict=True)
+    return [f"{word}\t{count}" for word, count in rows if kind != "word" or word != SPECIAL_PIECES[UNK]]
+
+
+def _train_sentencepiece(word_table: list[str], kind: str, size: int) -> bytes:
+    model = io.BytesIO()
+    try:
+        SentencePieceTrainer.train(
+            sentence_iterator=iter(word_table),
+            input_format="tsv",
+            model_writer=model,
+            model_type="bpe" if kind == "subword" else kind,
+            vocab_size=size,
+            hard_vocab_limit=False,  # a small corpus may not have so many pieces
+            normalization_rule_name="identity",  # the text is normalised already
+            byte_fallback=kind != "word",
+            character_coverage=0.9999 if kind == "subword" else 1.0,
+            split_digits=kind != "word",
+            pretokenization_delimiter=_NO_MERGE if kind == "subword" else "",
+            pad_id=PAD,
+            unk_id=UNK,
+            bos_id=SOS,
+            eos_id=EOS,
+            # With a space in their names, no word of the text can be taken for these.
+            pad_piece="<pad id>",
+            unk_piece="<unk id>",
+            bos_piece="<sos id>",
+            eos_piece="<eos id>",
+            num_threads=1,
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        raise UserError(
+            f"No {kind} vocabulary of {size:,} tokens fits this corpus. Raise --vocabulary-size: subwords and "
+            f"characters need {_RESERVED} reserved tokens and one for each common character."
+        ) from error
+    return model.getvalue()
