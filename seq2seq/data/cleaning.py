@@ -94,7 +94,7 @@ class Cleaner:
                 continue  # blank lines are only layout in running text
             tally.read += 1
             fault = self._fault(source, target, corpus.validation) if is_pairs else None
-            swapped += is_pairs and self._is_swapped(source, target)
+            swapped += is_pairs and fault != "duplicate" and self._is_swapped(source, target)
             if fault:
                 tally.drop(fault, corpus.origin, line)
                 lost += fault != "duplicate" and bool(source or target)
@@ -140,5 +140,5 @@ class Cleaner:
 
 
 def _is_foreign(text: str, script: re.Pattern[str] | None) -> bool:
-    """Whether it has no letter of the script. Numbers, and names of a few words, are often left as they are."""
+    """Whether it has no letter of the script. Numbers and short names are often left as they are."""
     return bool(script and not script.search(text) and sum(map(str.isalpha, text)) > 15)

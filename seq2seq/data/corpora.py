@@ -1,14 +1,19 @@
 """From the names that a user gives to numbered rows of raw text."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from seq2seq.data import hub
 from seq2seq.data.cache import file_digest
+from seq2seq.data.columns import Layout, find_layout
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.languages import known_language, suffix_of
-from seq2seq.data.lines import EncodingError, read_aligned, read_lines, unreadable
-from seq2seq.errors import UserError, flag, require
+from seq2seq.data.languages import known_language, language_code, suffix_of
+from seq2seq.data.lines import EncodingError, one_line, read_aligned, read_lines, unreadable
+from seq2seq.data.tables import TABLE_SUFFIXES, Table, readings
+from seq2seq.errors import UserError, require
 
 Row = tuple[int, str, str]
 """A line number, a source and a target. A language model's source is empty."""
@@ -38,7 +43,21 @@ class Input:
 
     def signature(self) -> object:
         """All that decides what is read from it: the contents and the suffixes, but not the place."""
-        return self.option, [(suffix_of(path), _content_digest(Path(path))) for path in self.paths]
+        if self.option != "dataset":
+            return self.option, [(suffix_of(path), _content_digest(Path(path))) for path in self.paths]
+        folder, config = hub.parse_name(self.name)
+        if self.hub_splits is None:  # a file's name says which split it belongs to
+            files = {path.relative_to(folder).as_posix(): path for path in _visible_files(Path(folder))}
+            return config, {name: _content_digest(path) for name, path in files.items()}
+        return config, {
+            str(name): [_content_digest(Path(file["filename"])) for file in split.cache_files]
+            for name, split in self.hub_splits.items()
+        }
+
+    @cached_property
+    def hub_splits(self) -> dict[str, Any] | None:
+        """None for a local folder. They are loaded on every run, since the Hub's data may have changed."""
+        return None if Path(hub.parse_name(self.name)[0]).is_dir() else hub.load_from_hub(self.name)
 
 
 @dataclass(frozen=True)
@@ -52,7 +71,8 @@ class Corpus:
     languages: tuple[str | None, ...]
     """What the input says its languages are: two for pairs, one for a language model."""
     evidence: str = "the file suffix"
-    note: str = ""
+    columns: str = ""
+    """For a table, which columns are read."""
 
 
 def list_inputs(config: CorpusConfig) -> list[Input]:
@@ -72,15 +92,65 @@ def list_inputs(config: CorpusConfig) -> list[Input]:
     return inputs
 
 
-def open_input(origin: int, given: Input, config: CorpusConfig) -> list[Corpus]:
+def open_input(origin: int, given: Input, config: CorpusConfig, scratch: Path) -> list[Corpus]:
+    """An input's corpus; or a data set's training and validation corpora."""
+    if given.option == "dataset":
+        return _open_dataset(origin, given, config, scratch)
     validation = given.option.startswith("valid_")
-    languages = tuple(known_language(suffix_of(path)) for path in given.paths)
     if given.option.endswith("source"):
+        languages = tuple(known_language(suffix_of(path)) for path in given.paths)
         return [Corpus(origin, validation, _aligned_rows(given, config), languages)]
-    if given.option.endswith("text"):
-        lines = enumerate(read_lines(given.name, config.encoding), 1)
-        return [Corpus(origin, validation, ((number, "", line) for number, line in lines), languages)]
-    raise UserError(f"{flag(given.option)} is not supported.")
+    return [
+        _open_file(origin, validation, given.name, config, (2,) if given.option.endswith("pairs") else (1,))
+    ]
+
+
+def _open_file(
+    origin: int, validation: bool, path: str, config: CorpusConfig, counts: tuple[int, ...]
+) -> Corpus:
+    """`counts` says how many columns are wanted: two for pairs, one for running text, or either."""
+    if 1 not in counts or suffix_of(path) in TABLE_SUFFIXES:
+        return _open_table(origin, validation, readings(path, config), config, counts)
+    rows = ((number, "", line) for number, line in enumerate(read_lines(path, config.encoding), 1))
+    return Corpus(origin, validation, rows, (known_language(suffix_of(path)),))
+
+
+def _open_table(
+    origin: int, validation: bool, tables: list[Table], config: CorpusConfig, counts: tuple[int, ...]
+) -> Corpus:
+    layout = find_layout(tables, config, counts)
+    return Corpus(origin, validation, _table_rows(layout), layout.languages, "the column name", str(layout))
+
+
+def _open_dataset(origin: int, given: Input, config: CorpusConfig, scratch: Path) -> list[Corpus]:
+    splits = given.hub_splits or hub.load_from_folder(given.name, scratch / str(origin))
+    counts = (1,) if config.text_column else (2,) if config.source_column or config.source_lang else (2, 1)
+    if languages := hub.config_languages(hub.parse_name(given.name)[1]):
+        source, target = language_code(config.source_lang), language_code(config.target_lang)
+        if source == languages[1] or target == languages[0]:
+            languages.reverse()
+        config = replace(config, source_lang=source or languages[0], target_lang=target or languages[1])
+    corpora = []
+    for name in hub.training_splits(given.name, splits):
+        split, validation = splits[name], name != "train"
+        if isinstance(split, list):
+            corpora += [_open_file(origin, validation, path, config, counts) for path in split]
+        else:
+            corpora.append(_open_table(origin, validation, [hub.as_table(given.name, split)], config, counts))
+    return [
+        replace(corpus, languages=(config.source_lang, config.target_lang), evidence="the config name")
+        if languages and corpus.languages == (None, None)
+        else corpus
+        for corpus in corpora
+    ]
+
+
+def _table_rows(layout: Layout) -> Iterator[Row]:
+    for line, cells in layout.cells():
+        if len(cells) == 2:
+            yield line, one_line(cells[0]).strip(), one_line(cells[1]).strip()
+        else:  # a cell may hold a whole article
+            yield from ((line, "", one_line(text).strip()) for text in cells[0].split("\n"))
 
 
 def _aligned_rows(given: Input, config: CorpusConfig) -> Iterator[Row]:

@@ -12,8 +12,9 @@ _DECORATIONS = "\u0640\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069"
 _ARABIC_LETTERS = "يىكهةۀ٠١٢٣٤٥٦٧٨٩"
 _TO_URDU_LETTERS = str.maketrans(_ARABIC_LETTERS, "ییکہۃۂ۰۱۲۳۴۵۶۷۸۹")
 _NOT_PLAIN_URDU = re.compile(f"[{_PRESENTATION_FORMS}{_DECORATIONS}{_ARABIC_LETTERS}]")
-# Arabic heh stands for both ہ and ھ. After these consonants it nearly always marks aspiration.
-_ASPIRATING_HEH = re.compile("(?<=[پتٹجچڈڑگ])ه")
+# Arabic heh stands for both ہ and ھ. It mostly marks aspiration after these consonants inside a word, and
+# after fewer at its end: compare کھانا and ساتھ with کہ and زیادہ.
+_ASPIRATING_HEH = re.compile(r"(?<=[بپجدڈکكگ])ه(?=\w)|(?<=[تٹچڑ])ه")
 
 
 def tidy(text: str) -> str:

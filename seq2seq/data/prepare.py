@@ -1,6 +1,7 @@
 """From raw corpora to token ids on disk: read, clean, split, learn a vocabulary, encode. It is done once."""
 
 import json
+import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import islice
@@ -72,16 +73,18 @@ def _build(
     vocabulary: VocabularyConfig,
     tokenizer: Tokenizer | None,
 ) -> None:
-    train, valid, languages, report = _read(folder / "train.txt", inputs, config, tokenizer)
+    scratch = folder / "scratch"
+    scratch.mkdir()
+    train, valid, languages, report = _read(scratch, inputs, config, tokenizer)
     sides = ("source", "target") if report.unit == "pairs" else ("target",)
     if tokenizer:
         _encode(train, sides, tokenizer, folder / "train")
     else:
         tokenizer = _learn_and_encode(train, sides, vocabulary, languages, folder / "train")
     _encode([(example.source, example.target) for example in valid], sides, tokenizer, folder / "valid")
-    train.path.unlink()
+    shutil.rmtree(scratch)
     report.notes.append(
-        f"Vocabulary: {tokenizer.size:,} {tokenizer.kind} tokens, of which {tokenizer.output_size:,} are outputs"
+        f"Vocabulary: {tokenizer.size:,} {tokenizer.kind} tokens, {tokenizer.output_size:,} of them outputs"
     )
     summary = {
         "fingerprint": cache.digest([cache.file_digest(path) for path in sorted(folder.iterdir())]),
@@ -94,17 +97,24 @@ def _build(
 
 
 def _read(
-    path: Path, inputs: list[Input], config: CorpusConfig, tokenizer: Tokenizer | None
+    scratch: Path, inputs: list[Input], config: CorpusConfig, tokenizer: Tokenizer | None
 ) -> tuple[TrainingText, list[Example], tuple[Language, Language], Report]:
     names = [given.name for given in inputs]
-    corpora = [corpus for origin, given in enumerate(inputs) for corpus in open_input(origin, given, config)]
+    corpora = [
+        corpus for origin, given in enumerate(inputs) for corpus in open_input(origin, given, config, scratch)
+    ]
     kinds = {"pairs" if len(corpus.languages) == 2 else "lines": names[corpus.origin] for corpus in corpora}
     require(
         len(kinds) == 1,
         f"{kinds.get('pairs')} holds pairs for a translator and {kinds.get('lines')} holds text for a "
         "language model. Train them in separate runs.",
     )
-    report = Report(names, unit=next(iter(kinds)), notes=[corpus.note for corpus in corpora if corpus.note])
+    require(
+        "pairs" in kinds or not config.source_lang,
+        "A language model has no source. Name its language with --target-lang, not --source-lang.",
+    )
+    columns = {corpus.origin: corpus.columns for corpus in corpora}
+    report = Report(names, unit=next(iter(kinds)), columns=list(columns.values()))
     written_in = languages = settle_languages(corpora, config, names)
     if tokenizer:
         evidence = "the reused vocabulary"
@@ -121,7 +131,7 @@ def _read(
             valid, f"{names[valid_corpora[0].origin]} has no text to validate on. Fill it or leave it out."
         )
     examples = cleaner.examples([corpus for corpus in corpora if not corpus.validation])
-    return *split(examples, valid, path, report), languages, report
+    return *split(examples, valid, scratch / "train.txt", report), languages, report
 
 
 def _learn_and_encode(

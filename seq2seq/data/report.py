@@ -46,12 +46,15 @@ class Report:
     valid: Tally = field(default_factory=Tally)
     overlap: int = 0
     """How many validation examples are in the training set too. Pairs are compared by their sources."""
+    columns: list[str] = field(default_factory=list)
+    """For each input that is a table, which columns were read."""
     notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         origin = f"{self.valid.read:,} read" if self.valid.read else "held out from the training text"
         return "\n".join(
             [
+                *(f"{name}: {read}" for name, read in zip(self.names, self.columns, strict=True) if read),
                 f"Training: {self.train.used:,} {self.unit} ({self.train.read:,} read)",
                 *self.train.describe_drops(self.names),
                 f"Validation: {self.valid.used:,} {self.unit} ({origin}), {self.overlap:,} also in training",

@@ -61,6 +61,8 @@ def split(
     if holding_out and copies.total() <= train.count / 2:
         train.held_out = wanted
         train.count -= copies.total()
+        if repeats := copies.total() - len(valid):
+            report.notes.append(f"{repeats:,} more {report.unit} were left out as repeats of held-out ones")
     else:
         report.overlap = sum(key in copies for key in keys)
     report.train.used, report.valid.used = train.count, len(valid)

@@ -16,7 +16,7 @@ from seq2seq.tokens import EOS, PAD, SOS, UNK
 BOUNDARY = "▁"
 """SentencePiece's mark for the start of a word."""
 ESCAPED_BOUNDARY = "\x01"
-"""Stands in for a "▁" that is part of the text. Normalised text has no control characters to mistake for it."""
+"""Stands in for a "▁" in the text itself. Normalised text has no control characters to mistake for it."""
 SPECIAL_PIECES = {PAD: "<pad>", UNK: "<unk>", SOS: "<s>", EOS: "</s>"}
 
 _MODEL_FILE, _SETTINGS_FILE = "tokenizer.model", "tokenizer.json"

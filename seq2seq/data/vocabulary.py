@@ -96,7 +96,7 @@ def _train_sentencepiece(word_table: list[str], kind: str, size: int) -> bytes:
         )
     except (RuntimeError, ValueError) as error:
         raise UserError(
-            f"No {kind} vocabulary of {size:,} tokens fits this corpus. Raise --vocabulary-size: subwords and "
-            f"characters need {_RESERVED} reserved tokens and one for each common character."
+            f"No {kind} vocabulary of {size:,} tokens fits this corpus. Raise --vocabulary-size: subwords "
+            f"and characters need {_RESERVED} reserved tokens and one for each common character."
         ) from error
     return model.getvalue()

@@ -1,0 +1,164 @@
+"""Table files as rows of text cells. Nothing is converted: NA, null and 007 are text like any other."""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+from seq2seq.data.config import CorpusConfig
+from seq2seq.data.languages import suffix_of
+from seq2seq.data.lines import MAX_LINE_LENGTH, read_lines, unreadable
+from seq2seq.errors import UserError, require
+
+TABLE_SUFFIXES = ("csv", "tsv", "jsonl", "ndjson", "json", "parquet", "xlsx", "xls", "ods")
+PREVIEW_ROWS = 100
+"""How many rows are looked at to learn a table's layout."""
+
+Cells = tuple[int, list[str]]
+"""A line number and the cells of the row that starts there."""
+
+_QUOTED_WITH_QUOTES_INSIDE = re.compile(r'"[^"]*(""[^"]*)+"')
+
+
+@dataclass(frozen=True)
+class Table:
+    """One way to read a file: with some delimiter, or one sheet of it."""
+
+    name: str
+    rows: Callable[[], Iterator[Cells]]
+    keyed: bool = False
+    """Whether the first row is sure to be the header, as with records."""
+    delimiter: str | None = None
+
+
+def readings(path: str, config: CorpusConfig) -> list[Table]:
+    """The tables that a file may be read as, the likeliest first."""
+    suffix = suffix_of(path)
+    if suffix in ("jsonl", "ndjson", "json"):
+        return [from_records(path, partial(_json_records, path, config.encoding))]
+    if suffix == "parquet":
+        return [from_records(path, partial(_parquet_records, path))]
+    if suffix in ("xlsx", "xls", "ods"):
+        return _sheets(path, config.sheet)
+    delimiters = ",;\t|" if suffix == "csv" else "\t,;|"
+    if config.delimiter:
+        delimiters = config.delimiter if len(config.delimiter) == 1 else "\t"
+    return [Table(path, partial(_delimited_rows, path, config.encoding, d), delimiter=d) for d in delimiters]
+
+
+def _delimited_rows(path: str, encoding: str, delimiter: str) -> Iterator[Cells]:
+    lines = read_lines(path, encoding)
+    first = list(islice(lines, PREVIEW_ROWS))
+    quoted = delimiter in ",;" or _uses_quoting(first, delimiter)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
+    reader = csv.reader(
+        (line.rstrip(" ") + "\n" for line in chain(first, lines)),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=delimiter != " ",
+        strict=True,  # or else a quote that is never closed would swallow the rows after it
+    )
+    start = 1
+    try:
+        for cells in reader:
+            yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {start}: a cell's quotes are not in order ({error}). Put the cell in quotes and "
+            "double those inside it, or name the right separator with --delimiter."
+        ) from None
+
+
+def _uses_quoting(lines: list[str], delimiter: str) -> bool:
+    """Quotes between tabs are plain text, unless a spreadsheet has doubled some or quoted every cell."""
+    rows = [line.split(delimiter) for line in lines if delimiter in line]
+    cells = [cell.strip() for row in rows for cell in row if cell.strip()]
+    return any(map(_QUOTED_WITH_QUOTES_INSIDE.fullmatch, cells)) or all(
+        cell.startswith('"') or cell.endswith('"') or cell.isdecimal() for cell in cells
+    )
+
+
+def _sheets(path: str, wanted: str | None) -> list[Table]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            names = [name for name in book.sheet_names if not wanted or name.casefold() == wanted.casefold()]
+            require(
+                names, f"{path} has no sheet {wanted!r}. Give --sheet one of: {', '.join(book.sheet_names)}."
+            )
+            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+    except (CalamineError, OSError) as error:
+        raise unreadable(path, error) from error
+
+    def rows(name: str) -> Iterator[Cells]:
+        return enumerate(([_as_text(cell) for cell in row] for row in sheets[name]), 1)
+
+    return [Table(f"{path}, sheet {name}", partial(rows, name)) for name in sheets]
+
+
+def _json_records(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(
+                line, parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
+            )
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise UserError(
+                f"{path}, line {number} is not a JSON object. Write one whole object on each line."
+            )
+        yield number, record
+
+
+def _parquet_records(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            yield from arrow_records(file.iter_batches(batch_size=1000))
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        raise unreadable(path, error) from error
+
+
+def arrow_records(batches: Iterable[Any]) -> Iterator[tuple[int, dict[str, Any]]]:
+    return enumerate((record for batch in batches for record in batch.to_pylist()), 1)
+
+
+def from_records(name: str, records: Callable[[], Iterator[tuple[int, dict[str, Any]]]]) -> Table:
+    """Records as a table whose header has the first records' keys; nested ones read `translation.en`."""
+
+    def rows() -> Iterator[Cells]:
+        flat = ((number, _flatten(record)) for number, record in records())
+        first = list(islice(flat, PREVIEW_ROWS))
+        header = list(dict.fromkeys(key for _, record in first for key in record))
+        yield 0, header
+        for number, record in chain(first, flat):
+            yield number, [record.get(key, "") for key in header]
+
+    return Table(name, rows, keyed=True)
+
+
+def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        elif not isinstance(value, list | bytes):
+            flat[f"{prefix}{key}".strip().casefold()] = _as_text(value)
+    return flat
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():  # a spreadsheet keeps 25 as 25.0
+        return str(int(value))
+    return "" if value is None else str(value)
