@@ -1,0 +1,128 @@
+"""Strategies that draw. An input's random numbers depend on its seed and the position alone."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn import functional as F
+
+from seq2seq.decoding.beam import best_extensions, length_divisor
+from seq2seq.decoding.config import DecodingConfig
+from seq2seq.decoding.ranking import Scores, first_reaching, largest
+from seq2seq.decoding.records import Hypothesis, Job
+from seq2seq.decoding.rows import Rows
+from seq2seq.decoding.strategy import Choice, Strategy, Totals, best_first
+from seq2seq.decoding.truncation import MassCut
+
+Utility = Callable[[list[list[int]]], ArrayLike]
+"""From outputs to a square matrix: how good each one (row) is if another (column) is the reference."""
+
+_DRAWN_AHEAD = 64  # positions
+
+
+def _uniforms(jobs: list[Job], stream: int, *shape: int) -> Float[Tensor, "jobs *shape"]:
+    """Numbers in (0, 1] from one of each job's own streams."""
+    numbers = np.empty((len(jobs), *shape), np.float32)
+    for job, own in zip(jobs, numbers, strict=True):
+        np.random.default_rng([stream, job.request.seed % 2**64]).random(dtype=np.float32, out=own)
+    return 1 - torch.from_numpy(numbers)
+
+
+class Sample(Strategy):
+    """Ancestral sampling, by the inverse of the cumulative distribution.
+
+    A last top-p or typical cut is made lazily: draw from all of p, and only where the cut drops that token,
+    sort the row and draw again. With Z the mass kept, x comes with p(x) + (1 - Z) · p(x) / Z = p(x) / Z.
+    """
+
+    def __init__(self, samples: int, cut: MassCut | None) -> None:
+        self.samples, self.cut = samples, cut
+        self.jobs: list[Job] = []
+        self.stream = -1
+        self.ahead: Float[Tensor, "jobs samples positions 2"] = torch.empty(0)
+
+    def choose(self, scores: Scores, totals: Totals, rows: Rows) -> Choice:
+        parents = None
+        if rows.width < self.samples:
+            parents = torch.arange(len(scores), device=scores.device).repeat_interleave(self.samples)
+            scores, totals = scores[parents], totals[parents]
+        uniforms = self._next_uniforms(rows)
+        probs = scores.softmax(-1)
+        tokens = first_reaching(probs, uniforms[:, :1])
+        if self.cut and len(again := self.cut.drops(tokens, scores, probs).nonzero()[:, 0]):
+            tokens[again] = first_reaching(self.cut(scores[again]).softmax(-1), uniforms[again, 1:])
+        return Choice(tokens.view(-1), totals, parents)
+
+    def _next_uniforms(self, rows: Rows) -> Float[Tensor, "rows 2"]:
+        stream, offset = divmod(rows.position, _DRAWN_AHEAD)
+        if stream != self.stream:
+            self.ahead = _uniforms(rows.jobs, stream, self.samples, _DRAWN_AHEAD, 2).to(rows.features.device)
+        elif len(rows.jobs) < len(self.jobs):
+            live = {job.index for job in rows.jobs}
+            self.ahead = self.ahead[[place for place, job in enumerate(self.jobs) if job.index in live]]
+        self.stream, self.jobs = stream, rows.jobs
+        return self.ahead[:, :, offset].view(-1, 2)
+
+
+class MinimumBayesRisk(Sample):
+    """The samples with the highest mean utility against all samples (Eikema and Aziz 2020)."""
+
+    def __init__(self, config: DecodingConfig, cut: MassCut | None, utility: Utility) -> None:
+        super().__init__(config.paths, cut)
+        self.n_best, self.utility = config.n_best or 1, utility
+
+    def results(self, job: Job) -> list[Hypothesis]:
+        means = np.mean(np.asarray(self.utility([sample.tokens for sample in job.finished])), axis=1)
+        # Duplicates count as references, but are listed once.
+        distinct = {
+            tuple(sample.tokens): replace(sample, score=mean)
+            for sample, mean in zip(job.finished, means.tolist(), strict=True)
+        }
+        return best_first(list(distinct.values()))[: self.n_best]
+
+
+class StochasticBeam(Strategy):
+    """Draw `beam` sequences without replacement (Kool et al. 2019), and return the likeliest `samples`.
+
+    A path's total is its log-probability perturbed by Gumbel noise. With T the parent's total,
+    G_i = ln P(child i) + Gumbel and Z = max G_i, a child's total is -ln(e^-T - e^-Z + e^-G_i).
+    """
+
+    def __init__(self, config: DecodingConfig, jobs: int, device: torch.device | str) -> None:
+        self.config, self.size = config, config.paths
+        self.log_probs = torch.zeros(jobs, self.size, device=device)  # of each path, unperturbed
+
+    def choose(self, scores: Scores, totals: Totals, rows: Rows) -> Choice:
+        indices = [job.index for job in rows.jobs]
+        log_probs = scores.log_softmax(-1).add_(self.log_probs[indices, : rows.width].view(-1, 1))
+        uniforms = _uniforms(rows.jobs, rows.position, rows.width, scores.shape[1]).to(scores.device)
+        perturbed = log_probs - uniforms.view_as(scores).log_().neg_().clamp_(min=1e-10).log_()
+        # The map from G to a total keeps the order within a row, so only a row's best need it.
+        children, tokens = largest(perturbed, self.size)
+        parent = totals[:, None]
+        gap = parent - children + torch.log(-torch.expm1(children - children[:, :1]))
+        child_totals = (parent - F.softplus(gap)).nan_to_num_(-math.inf, neginf=-math.inf)
+        places, totals, parents = best_extensions(child_totals, rows, self.size)
+        tokens = tokens[parents, places]
+        chosen = log_probs[parents, tokens].view(len(indices), -1)
+        self.log_probs[indices, : chosen.shape[1]] = chosen
+        return Choice(tokens, totals, parents)
+
+    def score(self, total: float, log_probs: list[float]) -> float:
+        return total
+
+    def is_settled(self, job: Job, best_live_total: float, length: int) -> bool:
+        # No path's total exceeds its parent's.
+        return sum(path.score >= best_live_total for path in job.finished) >= self.size
+
+    def results(self, job: Job) -> list[Hypothesis]:
+        drawn = [
+            replace(path, score=sum(path.log_probs) / length_divisor(self.config, len(path.log_probs)))
+            for path in best_first(job.finished)[: self.size]
+        ]
+        return best_first(drawn)[: self.config.samples or 1]

@@ -1,0 +1,136 @@
+"""The scorers that a config asks for, in their order."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from seq2seq.decoding import truncation
+from seq2seq.decoding.config import DecodingConfig
+from seq2seq.decoding.penalties import (
+    DegenerationPenalty,
+    Mirostat,
+    Remembers,
+    ban,
+    penalise_repeats,
+    repeating_tokens,
+)
+from seq2seq.decoding.ranking import Scores
+from seq2seq.decoding.records import Job
+from seq2seq.decoding.rows import Rows
+from seq2seq.tokens import EOS, PAD, SOS, UNK
+
+Scorer = Callable[[Scores, Rows], Scores]
+"""Reshapes next-token scores, in log space, and leaves its argument as it was."""
+
+_COLDEST = 1e-20  # a lower temperature would overflow the scores
+
+
+def never_written(allow_unknown: bool) -> list[int]:
+    return [PAD, SOS] if allow_unknown else [PAD, SOS, UNK]
+
+
+class Scoring:
+    """Turns the stepper's scores into the ones that a strategy chooses by."""
+
+    def __init__(self, config: DecodingConfig, jobs: list[Job], never: Int[Tensor, " banned"]) -> None:
+        self.config, self.never = config, never
+        self.longest_prefix = max(job.start for job in jobs)
+        self.latest_eos_ban = max(job.earliest_eos for job in jobs)
+        self.needs_history = bool(config.no_repeat_ngram) or config.repetition_penalty not in (None, 1)
+        self.scorers: list[Scorer] = []
+        self.with_state: list[Remembers] = []
+        self.left_to_sampler: truncation.MassCut | None = None
+        self._add_scorers(config)
+
+    def _add_scorers(self, config: DecodingConfig) -> None:
+        if config.temperature and config.temperature != 1:
+            self._add(torch.div, max(config.temperature, _COLDEST))
+            if config.strategy == "beam":  # which compares rows with each other
+                self._add(torch.log_softmax, -1)
+        if config.mirostat:
+            mirostat = Mirostat(config.mirostat, config.mirostat_rate or 0.0, self.longest_prefix)
+            self.scorers.append(mirostat.observe)
+            self.with_state.append(mirostat)
+        if config.top_k and config.degeneration_penalty:
+            penalty = DegenerationPenalty(
+                config.degeneration_penalty,
+                config.top_k,
+                on_states=config.degeneration_on == "states",
+                in_log_space=config.strategy != "contrastive",
+            )
+            self.scorers.append(penalty)
+            self.with_state.append(penalty)
+        elif config.top_k:
+            self._add(truncation.top_k, config.top_k)
+        if config.top_p and config.top_p < 1:
+            self._add_mass_cut(truncation.top_p(config.top_p), config.min_p, config.typical)
+        if config.min_p:
+            self._add(truncation.min_p, config.min_p)
+        if config.typical and config.typical < 1:
+            self._add_mass_cut(truncation.typical(config.typical))
+        if config.epsilon:
+            self._add(truncation.epsilon, config.epsilon)
+        if config.eta:
+            self._add(truncation.eta, config.eta)
+        if config.mirostat:
+            self.scorers.append(mirostat.cut)
+
+    def _add(self, scorer: Callable[..., Scores], *settings: Any) -> None:
+        self.scorers.append(lambda scores, rows: scorer(scores, *settings))
+
+    def _add_mass_cut(self, cut: truncation.MassCut, *followers: float | None) -> None:
+        """A sampler can honour the last cut without sorting, so that one is left to it."""
+        config = self.config
+        is_last = not any([*followers, config.epsilon, config.eta, config.mirostat])
+        if is_last and config.strategy in ("sample", "mbr"):
+            self.left_to_sampler = cut
+        else:
+            self._add(cut)
+
+    def __call__(self, rows: Rows) -> tuple[Scores, Scores]:
+        """The stepper's own scores, and what the scorers make of them."""
+        scores = log_probs = rows.stepper.scores(rows.features).index_fill_(1, self.never, -math.inf)
+        if rows.position < self.latest_eos_ban:
+            too_short = rows.per_row([EOS if rows.position < job.earliest_eos else PAD for job in rows.jobs])
+            scores = ban(scores, too_short[:, None])
+        if rows.history is not None:
+            if n := self.config.no_repeat_ngram:
+                scores = ban(scores, repeating_tokens(rows.history, n))
+            if penalty := self.config.repetition_penalty:
+                scores = penalise_repeats(scores, rows.history, penalty)
+        for scorer in self.scorers:
+            scores = scorer(scores, rows)
+        if rows.position < self.longest_prefix:
+            scores = _force(scores, rows.prefix_tokens())
+        return log_probs, scores
+
+    def advance(
+        self,
+        rows: Rows,
+        tokens: Int[Tensor, " new"],
+        parents: Int[Tensor, " new"] | None = None,
+        kept: list[int] | None = None,
+    ) -> Rows:
+        """`Rows.advance`, with the scorers' states in step."""
+        rows = rows.advance(tokens, parents, kept)
+        for scorer in self.with_state:
+            scorer.follow(tokens, parents, rows)
+        return rows
+
+    def skip_prefixes(self, rows: Rows) -> Rows:
+        """While every row is inside its prefix there is nothing to choose, so nothing is scored."""
+        while rows.position < self.longest_prefix and all(rows.position < job.start for job in rows.jobs):
+            rows = self.advance(rows, rows.prefix_tokens())
+        return rows
+
+
+def _force(scores: Scores, tokens: Int[Tensor, " rows"]) -> Scores:
+    """Leave a row that is still inside its prefix one choice, at no cost."""
+    forced = (tokens >= 0).nonzero()[:, 0]
+    scores = scores.index_fill(0, forced, -math.inf)
+    scores[forced, tokens[forced]] = 0.0
+    return scores

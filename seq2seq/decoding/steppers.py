@@ -1,0 +1,91 @@
+"""Steppers made of steppers. Their members must share a vocabulary."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from seq2seq.decoding.config import DecodingConfig
+from seq2seq.decoding.ranking import Scores
+from seq2seq.decoding.scoring import never_written
+from seq2seq.decoding.truncation import min_p
+from seq2seq.errors import require
+from seq2seq.stepper import State, Step, Stepper
+
+
+@dataclass(frozen=True)
+class States:
+    members: tuple[State, ...]
+
+    def select(self, rows: Int[Tensor, " new_rows"], inputs: Int[Tensor, " kept"] | None = None) -> "States":
+        return States(tuple(state.select(rows, inputs) for state in self.members))
+
+
+class _SideBySide:
+    """Steps several models on the same tokens. Features are joined; attention and E are the first's."""
+
+    def __init__(self, members: Sequence[Stepper]) -> None:
+        self.members = members
+        self.layout: list[tuple[int, torch.dtype]] = []
+
+    def start(self) -> States:
+        return States(tuple(member.start() for member in self.members))
+
+    def step(self, tokens: Int[Tensor, " rows"], state: States) -> Step:
+        steps = [member.step(tokens, own) for member, own in zip(self.members, state.members, strict=True)]
+        self.layout = [(step.features.shape[1], step.features.dtype) for step in steps]
+        features = torch.cat([step.features for step in steps], dim=1)
+        return Step(features, States(tuple(step.state for step in steps)), steps[0].attention)
+
+    def embed(self, tokens: Int[Tensor, "*shape"]) -> Float[Tensor, "*shape embedding"]:
+        return self.members[0].embed(tokens)
+
+    def _member_scores(self, features: Float[Tensor, "rows features"]) -> list[Scores]:
+        sizes, dtypes = zip(*self.layout, strict=True)
+        parts = zip(self.members, features.split(sizes, dim=1), dtypes, strict=True)
+        scores = [member.scores(part.to(dtype).contiguous()) for member, part, dtype in parts]
+        require(
+            len({own.shape for own in scores}) == 1,
+            "The models score different vocabularies. Train them with the same tokenizer.",
+        )
+        return scores
+
+
+class Ensemble(_SideBySide):
+    """The mean of the members' probabilities."""
+
+    def scores(self, features: Float[Tensor, "rows features"]) -> Scores:
+        return torch.stack(self._member_scores(features)).logsumexp(0).sub_(math.log(len(self.members)))
+
+
+class ExpertMinusAmateur(_SideBySide):
+    """Contrastive decoding (Li et al. 2023).
+
+    Tokens with p_expert ≥ α · max p_expert score ln p_expert - ln p_amateur, and the rest -inf. The maximum
+    is over the tokens that may be written, so that one of them always stays.
+    """
+
+    def __init__(
+        self, expert: Stepper, amateur: Stepper, config: DecodingConfig, *, allow_unknown: bool = False
+    ) -> None:
+        super().__init__([expert, amateur])
+        self.plausibility = config.plausibility or 0.1
+        self.amateur_temperature = config.amateur_temperature or 0.5
+        self.never = never_written(allow_unknown)
+
+    def scores(self, features: Float[Tensor, "rows features"]) -> Scores:
+        expert, amateur = self._member_scores(features)
+        expert[:, self.never] = -math.inf
+        # Finite, since a token that the amateur rules out must not score inf or NaN.
+        amateur = amateur.div_(self.amateur_temperature).log_softmax(-1).nan_to_num_(neginf=-1e4)
+        return min_p(expert, self.plausibility).sub_(amateur)
+
+
+def has_amateur(stepper: Stepper) -> bool:
+    """Whether the scores are differences, which can be positive, and not log-probabilities."""
+    if isinstance(stepper, Ensemble):
+        return any(has_amateur(member) for member in stepper.members)
+    return isinstance(stepper, ExpertMinusAmateur)
