@@ -15,8 +15,8 @@ Columns = tuple[int, ...]
 
 def language_of(name: str, asked: tuple[str | None, ...] = ()) -> str | None:
     """The language of "Urdu", "text_ur" or "translation.ur"; any code will do if it is asked for."""
-    if name.startswith("translation."):
-        return language_code(name.removeprefix("translation."))
+    if code := re.fullmatch(r"translation\.([a-z]{2,3}([-_]\w+)?)", name):
+        return language_code(code[1])
     rest = "-".join(word for word in _words(name) if word not in _USUAL_WORDS)
     if rest in asked:
         return rest
@@ -67,7 +67,11 @@ def text_column(names: list[str], language: str | None) -> Columns | None:
 def _two_languages(languages: list[str | None], source: str | None, target: str | None) -> Columns | None:
     """A flag decides the direction; failing that English is the source; failing that the left column is."""
     columns = [column for column, code in enumerate(languages) if code]
-    if len(columns) != 2 or not {source, target} <= {None, *languages}:
+    if (
+        len(columns) != 2
+        or languages[columns[0]] == languages[columns[1]]
+        or not {source, target} <= {None, *languages}
+    ):
         return None
     return tuple(
         sorted(columns, key=lambda n: (languages[n] != source, languages[n] == target, languages[n] != "en"))

@@ -37,11 +37,14 @@ class Layout:
         return tuple(language_of(self.header[1][column]) if self.header else None for column in self.columns)
 
     def __str__(self) -> str:
-        if not self.header:
-            return f"column {' to column '.join(str(column + 1) for column in self.columns)}, with no header"
-        line, names = self.header
-        where = f", named on line {line}" if line > 1 else ""
-        return " to ".join(f'column "{names[column].strip()}"' for column in self.columns) + where
+        line, names = self.header or (0, [])
+        columns = " to ".join(
+            f'column "{names[n].strip()}"' if names else f"column {n + 1}" for n in self.columns
+        )
+        sheet = f"sheet {self.table.sheet}, " if self.table.sheet else ""
+        return (
+            sheet + columns + (f", named on line {line}" if line > 1 else "" if names else ", with no header")
+        )
 
     def cells(self) -> Iterator[Cells]:
         """The chosen cells of each row under the header. Empty rows and repeats of the header are skipped."""
@@ -70,7 +73,7 @@ def find_layout(tables: list[Table], config: CorpusConfig, counts: tuple[int, ..
     if found:
         return _only(found, count)
     table, rows = max(previews, key=lambda preview: _usual_width(preview[1]))
-    line, cells = next(row for row in rows if _width(row[1]) == _usual_width(rows))
+    line, cells = next(row for row in rows if table.keyed or _width(row[1]) == _usual_width(rows))
     cure = " or ".join(("--text-column", "--source-column and --target-column")[n - 1] for n in counts)
     raise UserError(
         f"Cannot tell which columns of {table.name} to read. {f'Line {line} has' if line else 'It has'}: "
@@ -124,7 +127,7 @@ def _by_header(table: Table, rows: list[Cells], config: CorpusConfig, count: int
             columns = named_columns(names, wanted)
         else:
             columns = pair_columns(names, source, target) if count == 2 else text_column(names, target)
-        if columns:
+        if columns and not _is_repeated(names, columns, rows):
             return Layout(
                 table, columns, len(names) if table.delimiter and not numbered else None, (line, names)
             )
@@ -161,8 +164,14 @@ def _as_numbers(flags: list[str]) -> Columns:
 
 
 def _is_text(column: list[str]) -> bool:
-    """Row numbers, and Tatoeba's language codes, are not text."""
-    return sum(any(map(str.isalpha, cell)) and not language_of(cell) for cell in column) > len(column) / 2
+    return sum(any(map(str.isalpha, cell)) for cell in column) > len(column) / 2
+
+
+def _is_repeated(names: list[str], columns: Columns, rows: list[Cells]) -> bool:
+    """Whether other rows have the same cells there, as when each row says what its languages are."""
+    return sum(all(cells[n : n + 1] == [names[n]] for n in columns) for _, cells in rows) > max(
+        2, len(rows) / 2
+    )
 
 
 def _width(cells: list[str]) -> int:

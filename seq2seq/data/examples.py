@@ -58,7 +58,9 @@ class SequenceFile:
 
     def read(self) -> Sequences:
         offsets = np.fromfile(self._offsets, "<i8")
-        ids = np.memmap(self._ids, self._dtype, "r", shape=(offsets[-1],))
+        ids = np.memmap(self._ids, self._dtype, "r")
+        if len(ids) != offsets[-1]:
+            raise ValueError(f"{self._ids} or its offsets are cut short")
         return Sequences(np.asarray(ids), offsets)  # a plain view of the map is much quicker to slice
 
     def used_ids(self) -> set[int]:

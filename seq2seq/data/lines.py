@@ -76,7 +76,7 @@ def _split_lines(text: IO[str], encoding: str, name: str) -> Iterator[str]:
             raise UserError(f"{name}, line {number} has over {MAX_LINE_LENGTH:,} characters. Break it up.")
         if line.isprintable():  # the common case, and much quicker than the searches below
             yield line
-        elif _UNDECODED_BYTE.search(line) or line.strip("\0") != line:  # UTF-16 has a NUL by each line end
+        elif _UNDECODED_BYTE.search(line) or (number <= 2 and line.strip("\0") != line):  # NULs mean UTF-16
             raise EncodingError(name, number, encoding)
         elif number == 1 and not raw.endswith("\n"):  # no line feed at all: old Macs end lines with CR
             yield from map(one_line, line.split("\r"))

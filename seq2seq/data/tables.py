@@ -33,6 +33,7 @@ class Table:
     keyed: bool = False
     """Whether the first row is sure to be the header, as with records."""
     delimiter: str | None = None
+    sheet: str | None = None
 
 
 def readings(path: str, config: CorpusConfig) -> list[Table]:
@@ -53,12 +54,19 @@ def readings(path: str, config: CorpusConfig) -> list[Table]:
 def _delimited_rows(path: str, encoding: str, delimiter: str) -> Iterator[Cells]:
     lines = read_lines(path, encoding)
     first = list(islice(lines, PREVIEW_ROWS))
-    quoted = delimiter in ",;" or _uses_quoting(first, delimiter)
+    if delimiter in ",;" or _uses_quoting(first, delimiter):
+        yield from _quoted_rows(chain(first, lines), delimiter, path)
+    else:
+        for number, line in enumerate(chain(first, lines), 1):
+            cells = line.split(delimiter)
+            yield number, [_undouble_quotes(cell) for cell in cells] if '""' in line else cells
+
+
+def _quoted_rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Cells]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     reader = csv.reader(
-        (line.rstrip(" ") + "\n" for line in chain(first, lines)),
+        (line.rstrip(" ") + "\n" for line in lines),
         delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=delimiter != " ",
         strict=True,  # or else a quote that is never closed would swallow the rows after it
     )
@@ -69,25 +77,35 @@ def _delimited_rows(path: str, encoding: str, delimiter: str) -> Iterator[Cells]
             start = reader.line_num + 1
     except csv.Error as error:
         raise UserError(
-            f"{path}, line {start}: a cell's quotes are not in order ({error}). Put the cell in quotes and "
+            f"{name}, line {start}: a cell's quotes are not in order ({error}). Put the cell in quotes and "
             "double those inside it, or name the right separator with --delimiter."
         ) from None
 
 
 def _uses_quoting(lines: list[str], delimiter: str) -> bool:
-    """Quotes between tabs are plain text, unless a spreadsheet has doubled some or quoted every cell."""
-    rows = [line.split(delimiter) for line in lines if delimiter in line]
-    cells = [cell.strip() for row in rows for cell in row if cell.strip()]
-    return any(map(_QUOTED_WITH_QUOTES_INSIDE.fullmatch, cells)) or all(
-        cell.startswith('"') or cell.endswith('"') or cell.isdecimal() for cell in cells
+    """Quotes between tabs are plain text, unless the first lines show that a spreadsheet put them there."""
+    try:
+        quoted = [cells for _, cells in _quoted_rows(lines, delimiter, "") if cells]
+    except UserError:
+        return False
+    plain = [line.split(delimiter) for line in lines if line.strip(" ")]
+    cells = [cell for row in plain if len(row) > 1 for cell in row if cell]
+    return (
+        any(_undouble_quotes(cell) != cell for cell in cells)
+        or all(cell.startswith('"') or cell.isdecimal() for cell in cells)
+        or len(set(map(len, quoted))) < len(set(map(len, plain)))  # the quotes hold broken rows together
     )
+
+
+def _undouble_quotes(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if _QUOTED_WITH_QUOTES_INSIDE.fullmatch(cell) else cell
 
 
 def _sheets(path: str, wanted: str | None) -> list[Table]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
             names = [name for name in book.sheet_names if not wanted or name.casefold() == wanted.casefold()]
             require(
                 names, f"{path} has no sheet {wanted!r}. Give --sheet one of: {', '.join(book.sheet_names)}."
@@ -99,7 +117,7 @@ def _sheets(path: str, wanted: str | None) -> list[Table]:
     def rows(name: str) -> Iterator[Cells]:
         return enumerate(([_as_text(cell) for cell in row] for row in sheets[name]), 1)
 
-    return [Table(f"{path}, sheet {name}", partial(rows, name)) for name in sheets]
+    return [Table(f"{path}, sheet {name}", partial(rows, name), sheet=name) for name in sheets]
 
 
 def _json_records(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:

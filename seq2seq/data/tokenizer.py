@@ -109,14 +109,14 @@ class Tokenizer:
         return hashlib.sha256(json.dumps([self.kind, self.output_size, self._pieces]).encode()).hexdigest()
 
     def save(self, folder: str | Path) -> None:
-        settings = {
-            "fingerprint": self.fingerprint,
+        settings: dict[str, object] = {
             "kind": self.kind,
             "source_lang": self.source_lang,
             "target_lang": self.target_lang,
             "output_pieces": self._original_ids[: self.output_size],
             "known_words": self._known_words,
         }
+        settings["checksum"] = _checksum(self._model, settings)
         Path(folder).mkdir(parents=True, exist_ok=True)
         Path(folder, _MODEL_FILE).write_bytes(self._model)
         Path(folder, _SETTINGS_FILE).write_text(json.dumps(settings, ensure_ascii=False), encoding="utf-8")
@@ -125,10 +125,9 @@ class Tokenizer:
     def load(cls, folder: str | Path) -> "Tokenizer":
         try:
             settings = json.loads(Path(folder, _SETTINGS_FILE).read_bytes())
-            fingerprint = settings.pop("fingerprint")
             model = Path(folder, _MODEL_FILE).read_bytes()
-            if model and (tokenizer := cls(model, **settings)).fingerprint == fingerprint:
-                return tokenizer
+            if settings.pop("checksum") == _checksum(model, settings):
+                return cls(model, **settings)
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError):
             pass  # whatever the damage, the cure is the same
         raise UserError(
@@ -176,6 +175,10 @@ class Tokenizer:
             parts += [self._id_of[piece] for piece in pieces]
             rest = rest[len(prefix or rest[0]) :]
         return parts
+
+
+def _checksum(model: bytes, settings: dict[str, object]) -> str:
+    return hashlib.sha256(model + json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
 
 def bare_words(text: str) -> list[str]:
