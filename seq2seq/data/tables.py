@@ -105,17 +105,18 @@ def _sheets(path: str, wanted: str | None) -> list[Table]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_path(path) as book:
             names = [name for name in book.sheet_names if not wanted or name.casefold() == wanted.casefold()]
             require(
                 names, f"{path} has no sheet {wanted!r}. Give --sheet one of: {', '.join(book.sheet_names)}."
             )
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
     except (CalamineError, OSError) as error:
         raise unreadable(path, error) from error
 
     def rows(name: str) -> Iterator[Cells]:
-        return enumerate(([_as_text(cell) for cell in row] for row in sheets[name]), 1)
+        for number, row in enumerate(sheets[name].to_python(skip_empty_area=False), 1):
+            yield number, [_as_text(cell) for cell in row]
 
     return [Table(f"{path}, sheet {name}", partial(rows, name), sheet=name) for name in sheets]
 

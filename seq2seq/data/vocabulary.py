@@ -17,6 +17,7 @@ SAMPLE_CHARACTERS = 30_000_000
 """A larger corpus gives its vocabulary an evenly spread sample of about this size."""
 
 _MAX_KNOWN_WORDS = 100_000
+_MAX_TABLE_CHARACTERS = 4_000_000
 _MAX_WORD_LENGTH = 500  # languages without spaces have very long "words", which SentencePiece would skip
 _RESERVED = len(SPECIAL_PIECES) + 256  # the bytes
 _NO_MERGE = "\x02"
@@ -59,6 +60,9 @@ def learn_vocabulary(
 
 def _word_table(words: Counter[str], alphabet: set[str], kind: str) -> list[str]:
     """Rows of a word and its count, with a mark wherever punctuation meets anything else."""
+    step = 1 + sum(map(len, words)) // _MAX_TABLE_CHARACTERS
+    if kind == "subword" and step > 1:  # thin out the words seen once, to bound time and memory
+        words = Counter({word: n for i, (word, n) in enumerate(words.items()) if n > 1 or i % step == 0})
     text = "\n".join(word[:_MAX_WORD_LENGTH] for word in words).replace(BOUNDARY, ESCAPED_BOUNDARY)
     marks = re.escape("".join(char for char in alphabet if unicodedata.category(char).startswith("P")))
     if kind == "subword" and marks:
