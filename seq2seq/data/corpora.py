@@ -18,17 +18,6 @@ from seq2seq.errors import UserError, require
 Row = tuple[int, str, str]
 """A line number, a source and a target. A language model's source is empty."""
 
-FILE_OPTIONS = (
-    "source",
-    "target",
-    "valid_source",
-    "valid_target",
-    "pairs",
-    "valid_pairs",
-    "text",
-    "valid_text",
-)
-
 
 @dataclass(frozen=True)
 class Input:

@@ -10,7 +10,7 @@ from pathlib import Path
 from seq2seq.data import cache
 from seq2seq.data.cleaning import Cleaner, Example, Language, settle_languages
 from seq2seq.data.config import CorpusConfig, VocabularyConfig
-from seq2seq.data.corpora import FILE_OPTIONS, Input, list_inputs, open_input
+from seq2seq.data.corpora import Input, list_inputs, open_input
 from seq2seq.data.examples import Examples, SequenceFile
 from seq2seq.data.report import Report, Tally
 from seq2seq.data.splits import TrainingText, split
@@ -45,9 +45,8 @@ def prepare(
     """The corpus as token ids, from the cache if it is there. A given tokenizer is used exactly as it is."""
     inputs = list_inputs(corpus)
     names = [given.name for given in inputs]
-    options = {
-        name: value for name, value in asdict(corpus).items() if name not in (*FILE_OPTIONS, "dataset")
-    }
+    # The options that are tuples name the inputs, which count by their contents instead.
+    options = {name: value for name, value in asdict(corpus).items() if not isinstance(value, tuple)}
     text = [VERSION, options, [given.signature() for given in inputs]]
 
     def key_with(tokenizer: Tokenizer) -> str:

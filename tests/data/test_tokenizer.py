@@ -1,5 +1,6 @@
 import json
 import random
+from itertools import permutations
 
 import pytest
 from hypothesis import given, settings
@@ -133,3 +134,12 @@ def test_the_default_size_grows_with_the_corpus_up_to_a_limit():
     sizes = [default_size("subword", 10**power, languages=2) for power in range(4, 9)]
     assert sizes == sorted(sizes)
     assert sizes[0] < sizes[2] < sizes[-1] == 16_000
+
+
+def test_thinning_the_rare_words_keeps_the_common_ones(monkeypatch):
+    sample = [("", f"often {''.join(letters)}") for letters in permutations("abcd")]
+    whole = learn(sample=sample)
+    monkeypatch.setattr("seq2seq.data.vocabulary._MAX_TABLE_CHARACTERS", 100)
+    thinned = learn(sample=sample)
+    assert thinned.size < whole.size
+    assert thinned.pieces(*thinned.encode_target(["often"])) == ["▁often"]
