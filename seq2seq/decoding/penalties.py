@@ -32,11 +32,13 @@ def repeating_tokens(history: History, n: int) -> Int[Tensor, "rows ngrams"]:
     return endings
 
 
-def ban(scores: Scores, tokens: Int[Tensor, "rows banned"]) -> Scores:
-    """Rule tokens out, except in a row that would be left with none."""
-    allowed = scores.scatter(1, tokens, -math.inf)
-    best = allowed.amax(-1, keepdim=True)
-    return allowed if best.min().item() > -math.inf else allowed.where(best > -math.inf, scores)
+def ban_(scores: Scores, tokens: Int[Tensor, "rows banned"]) -> Scores:
+    """Rule tokens out in place, except in a row that would be left with none."""
+    before = scores.gather(1, tokens)
+    best = scores.scatter_(1, tokens, -math.inf).amax(-1, keepdim=True)
+    if best.min().item() == -math.inf:
+        scores.scatter_(1, tokens, before.masked_fill_(best > -math.inf, -math.inf))
+    return scores
 
 
 class Remembers(Protocol):

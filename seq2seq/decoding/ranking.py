@@ -16,6 +16,7 @@ Scores = Float[Tensor, "rows vocabulary"]
 Column = Float[Tensor, "rows 1"]
 
 _FLOAT = torch.finfo(torch.float32)
+_SPARE_BITS = 2**29 - 1  # a float64 has 29 more bits of mantissa than a float32
 _BLOCK = 64
 _FEW_ELEMENTS = 32_768  # below this, the extra calls of a blockwise search cost more than they save
 
@@ -25,7 +26,13 @@ def argmax(scores: Scores) -> Int[Tensor, " rows"]:
 
 
 def argsort(scores: Scores) -> Int[Tensor, "rows vocabulary"]:
-    return torch.from_numpy(scores.numpy().argsort(-1)) if scores.is_cpu else scores.argsort(-1)
+    """Sorting bare values is far quicker, so each column's number rides in a double's spare low bits."""
+    if not scores.is_cpu:
+        return scores.argsort(-1)
+    tagged = scores.numpy().clip(_FLOAT.min, _FLOAT.max).astype(np.float64).view(np.int64)
+    tagged |= np.arange(scores.shape[1])
+    tagged.view(np.float64).sort()
+    return torch.from_numpy(tagged).bitwise_and_(_SPARE_BITS)
 
 
 def kth_largest(scores: Scores, k: int) -> Column:
@@ -37,10 +44,11 @@ def kth_largest(scores: Scores, k: int) -> Column:
 def largest(scores: Scores, k: int) -> tuple[Float[Tensor, "rows k"], Int[Tensor, "rows k"]]:
     """Like topk. The k largest lie in the k groups with the largest maxima, so only those are searched."""
     rows, size = scores.shape
-    depth = math.isqrt(size // k)
+    # Group g is the columns g, g + groups, ..., and the groups fill whole blocks, so the maxima vectorise.
+    groups = (math.isqrt(size * k) // _BLOCK + 1) * _BLOCK
+    depth = size // groups
     if depth < 8 or not scores.is_cpu:
         return scores.topk(min(k, size))
-    groups = size // depth  # group g is the columns g, g + groups, ..., so the maxima vectorise
     grouped = depth * groups
     winners = scores[:, :grouped].view(rows, depth, groups).amax(1).topk(k, sorted=False).indices
     columns = (winners[:, :, None] + torch.arange(0, grouped, groups)).view(rows, -1)
@@ -66,4 +74,4 @@ def first_reaching(weights: Scores, mass: Column) -> Int[Tensor, "rows 1"]:
 def keep_at_least(floor: Column, measure: Scores, scores: Scores) -> Scores:
     """The scores where `measure` reaches the floor, and -inf elsewhere."""
     margin = measure - floor.clamp(min=_FLOAT.min)  # a finite floor, since inf - inf is NaN
-    return F.threshold_(margin, -_FLOAT.tiny, -math.inf).clamp_(max=0).add_(scores)
+    return torch.threshold_(margin, -_FLOAT.tiny, -math.inf).clamp_(max=0).add_(scores)

@@ -32,7 +32,7 @@ def resolve(user: Options, defaults: Options) -> Options:
     _refuse_foreign_options(user, strategy)
 
     inherited: tuple[str, ...] = _ANY_METHOD
-    if strategy == default_strategy:
+    if strategy == default_strategy and not _means_greedy(user, strategy):
         inherited += _SEARCH
         if not user.keys() & {"strategy", "beam", *_SHAPING}:
             inherited += _SHAPING
@@ -41,7 +41,7 @@ def resolve(user: Options, defaults: Options) -> Options:
         options["beam"] = max(options.get("beam", 5), user["n_best"])
     options["strategy"] = strategy
     options = _usual_values(options) | options
-    options |= _length_penalty(user, defaults if strategy == default_strategy else {})
+    options |= _length_penalty(user, defaults if strategy in ("beam", default_strategy) else {})
     _refuse_contradictions(options)
     return _simplified(options)
 
@@ -59,6 +59,10 @@ def _strategy(options: Options, default: str) -> str:
     if "degeneration_penalty" in given:
         return "contrastive"
     return "sample" if "top_k" in given else default
+
+
+def _means_greedy(options: Options, strategy: str) -> bool:
+    return options.get("temperature") == 0 or (strategy == "beam" and options.get("beam") == 1)
 
 
 def _usual_values(options: Options) -> Options:
@@ -136,11 +140,8 @@ def _refuse_contradictions(options: Options) -> None:
 
 def _simplified(options: Options) -> Options:
     """Call greedy search by its name, and drop what the strategy does not read."""
-    strategy = options["strategy"]
+    strategy = "greedy" if _means_greedy(options, options["strategy"]) else options["strategy"]
     if options.get("temperature") == 0:
-        strategy = "greedy"
         del options["temperature"]
-    if strategy == "beam" and options["beam"] == 1:
-        strategy = "greedy"
     read = {name for name in options if strategy in _STRATEGIES_THAT_TAKE.get(name, (strategy,))}
     return {name: options[name] for name in read} | {"strategy": strategy}

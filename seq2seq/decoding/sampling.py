@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional as F
@@ -23,6 +23,7 @@ Utility = Callable[[list[list[int]]], ArrayLike]
 """From outputs to a square matrix: how good each one (row) is if another (column) is the reference."""
 
 _DRAWN_AHEAD = 64  # positions
+_TRIES = 4
 
 
 def _uniforms(jobs: list[Job], stream: int, *shape: int) -> Float[Tensor, "jobs *shape"]:
@@ -36,37 +37,42 @@ def _uniforms(jobs: list[Job], stream: int, *shape: int) -> Float[Tensor, "jobs 
 class Sample(Strategy):
     """Ancestral sampling, by the inverse of the cumulative distribution.
 
-    A last top-p or typical cut is made lazily: draw from all of p, and only where the cut drops that token,
-    sort the row and draw again. With Z the mass kept, x comes with p(x) + (1 - Z) · p(x) / Z = p(x) / Z.
+    A last top-p or typical cut is made by rejection: draw from all of p, and again where the cut would drop
+    that token. Only a row that is down to its last try is sorted and cut. The distribution is the same.
     """
 
     def __init__(self, samples: int, cut: MassCut | None) -> None:
         self.samples, self.cut = samples, cut
         self.jobs: list[Job] = []
         self.stream = -1
-        self.ahead: Float[Tensor, "jobs samples positions 2"] = torch.empty(0)
+        self.ahead: Float[Tensor, "jobs samples positions tries"] = torch.empty(0)
 
     def choose(self, scores: Scores, totals: Totals, rows: Rows) -> Choice:
         parents = None
         if rows.width < self.samples:
             parents = torch.arange(len(scores), device=scores.device).repeat_interleave(self.samples)
             scores, totals = scores[parents], totals[parents]
-        uniforms = self._next_uniforms(rows)
+        return Choice(self._draw(scores, self._next_uniforms(rows)).view(-1), totals, parents)
+
+    def _draw(self, scores: Scores, uniforms: Float[Tensor, "rows tries"]) -> Int[Tensor, "rows 1"]:
+        if self.cut and uniforms.shape[1] == 1:
+            return first_reaching(self.cut(scores).softmax(-1), uniforms)
         probs = scores.softmax(-1)
         tokens = first_reaching(probs, uniforms[:, :1])
         if self.cut and len(again := self.cut.drops(tokens, scores, probs).nonzero()[:, 0]):
-            tokens[again] = first_reaching(self.cut(scores[again]).softmax(-1), uniforms[again, 1:])
-        return Choice(tokens.view(-1), totals, parents)
+            tokens[again] = self._draw(scores[again], uniforms[again, 1:])
+        return tokens
 
-    def _next_uniforms(self, rows: Rows) -> Float[Tensor, "rows 2"]:
+    def _next_uniforms(self, rows: Rows) -> Float[Tensor, "rows tries"]:
         stream, offset = divmod(rows.position, _DRAWN_AHEAD)
         if stream != self.stream:
-            self.ahead = _uniforms(rows.jobs, stream, self.samples, _DRAWN_AHEAD, 2).to(rows.features.device)
+            self.ahead = _uniforms(rows.jobs, stream, self.samples, _DRAWN_AHEAD, _TRIES)
+            self.ahead = self.ahead.to(rows.features.device)
         elif len(rows.jobs) < len(self.jobs):
             live = {job.index for job in rows.jobs}
             self.ahead = self.ahead[[place for place, job in enumerate(self.jobs) if job.index in live]]
         self.stream, self.jobs = stream, rows.jobs
-        return self.ahead[:, :, offset].view(-1, 2)
+        return self.ahead[:, :, offset].view(-1, _TRIES)
 
 
 class MinimumBayesRisk(Sample):

@@ -14,7 +14,7 @@ from seq2seq.decoding.penalties import (
     DegenerationPenalty,
     Mirostat,
     Remembers,
-    ban,
+    ban_,
     penalise_repeats,
     repeating_tokens,
 )
@@ -40,6 +40,7 @@ class Scoring:
         self.config, self.never = config, never
         self.longest_prefix = max(job.start for job in jobs)
         self.latest_eos_ban = max(job.earliest_eos for job in jobs)
+        self.has_glossary = any(job.request.required for job in jobs)
         self.needs_history = bool(config.no_repeat_ngram) or config.repetition_penalty not in (None, 1)
         self.scorers: list[Scorer] = []
         self.with_state: list[Remembers] = []
@@ -92,14 +93,16 @@ class Scoring:
             self._add(cut)
 
     def __call__(self, rows: Rows) -> tuple[Scores, Scores]:
-        """The stepper's own scores, and what the scorers make of them."""
+        """The stepper's own scores of the tokens not banned, and what the scorers make of them."""
         scores = log_probs = rows.stepper.scores(rows.features).index_fill_(1, self.never, -math.inf)
+        if self.has_glossary:  # which may overrule a ban, and then reports the stepper's score
+            scores = log_probs.clone()
         if rows.position < self.latest_eos_ban:
             too_short = rows.per_row([EOS if rows.position < job.earliest_eos else PAD for job in rows.jobs])
-            scores = ban(scores, too_short[:, None])
+            ban_(scores, too_short[:, None])
         if rows.history is not None:
             if n := self.config.no_repeat_ngram:
-                scores = ban(scores, repeating_tokens(rows.history, n))
+                ban_(scores, repeating_tokens(rows.history, n))
             if penalty := self.config.repetition_penalty:
                 scores = penalise_repeats(scores, rows.history, penalty)
         for scorer in self.scorers:

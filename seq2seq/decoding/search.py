@@ -46,8 +46,8 @@ def decode(
     scoring = Scoring(config, jobs, torch.tensor(never, device=device))
     strategy = _strategy(config, stepper, jobs, scoring, utility, device)
     rows = Rows.after_sos(stepper, jobs, device, scoring.needs_history)
+    require(rows.features.isfinite().all(), "The model's output is not finite. Train it again.")
     Search(rows, scoring, strategy, on_token).run()
-    require(all(job.finished for job in jobs), "The model's scores are not finite. Train it again.")
     results = [strategy.results(job) for job in jobs]
     if config.strategy == "exact":
         roots = (scoring.skip_prefixes(rows.only(job.index)) for job in jobs)
@@ -103,7 +103,7 @@ def _strategy(
         case "beam" | "exact":
             # A negative cosine, like an amateur, can make a token's score positive.
             totals_only_fall = not (has_amateur(stepper) or config.degeneration_penalty)
-            if any(job.request.required for job in jobs):
+            if scoring.has_glossary:
                 return GlossaryBeam(config, jobs, totals_only_fall=totals_only_fall)
             return Beam(config, totals_only_fall=totals_only_fall)
         case "sample":
