@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from seq2seq.errors import flag, require
+from seq2seq.options import check_fields, number
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,13 @@ class CorpusConfig:
     """The encoding of the text files."""
     target_encoding: str | None = None
     """The encoding of the --target and --valid-target files, where it differs from --encoding."""
-    max_characters: int = 1000
+    max_characters: int = number(1000, 1, 20_000)
     """A pair with a longer side is dropped. A language model's lines are never dropped."""
     trust_corpus: bool = False
     """Keep duplicate, lopsided and wrong-script pairs, and go on if the languages look swapped."""
 
     def __post_init__(self) -> None:
+        check_fields(self)
         for sources, targets in (("source", "target"), ("valid_source", "valid_target")):
             counts = len(getattr(self, sources)), len(getattr(self, targets))
             require(
@@ -67,7 +69,6 @@ class CorpusConfig:
             self.delimiter in (None, "tab", r"\t") or len(self.delimiter or "") == 1,
             f'--delimiter must be one character or "tab", not {self.delimiter!r}.',
         )
-        require(self.max_characters > 0, "--max-characters must be at least 1.")
 
 
 @dataclass(frozen=True)
@@ -76,15 +77,8 @@ class VocabularyConfig:
 
     vocabulary: Literal["subword", "word", "char"] = "subword"
     """What a token is: a learned piece of a word, a whole word, or a character."""
-    vocabulary_size: int | None = None
+    vocabulary_size: int | None = number(None, 5, 1_000_000)
     """The most tokens that the vocabulary may hold. By default it follows the size of the corpus."""
 
     def __post_init__(self) -> None:
-        require(
-            self.vocabulary in ("subword", "word", "char"),
-            f"--vocabulary must be subword, word or char, not {self.vocabulary!r}.",
-        )
-        require(
-            self.vocabulary_size is None or 5 <= self.vocabulary_size <= 1_000_000,
-            "--vocabulary-size must be between 5 and 1,000,000.",
-        )
+        check_fields(self)

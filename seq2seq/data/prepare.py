@@ -18,7 +18,7 @@ from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.data.vocabulary import SAMPLE_CHARACTERS, learn_vocabulary
 from seq2seq.errors import require
 
-VERSION = 2
+VERSION = 3
 """Part of every cache key. Raise it when a change to this package changes what is prepared."""
 
 _SUMMARY_FILE = "summary.json"
@@ -116,6 +116,12 @@ def _read(
     report = Report(names, unit=next(iter(kinds)), columns=list(columns.values()))
     written_in = languages = settle_languages(corpora, config, names)
     if tokenizer:
+        for written, code in zip(written_in, (tokenizer.source_lang, tokenizer.target_lang), strict=True):
+            require(
+                written.code == code or not (written.code and code),
+                f"The reused vocabulary has {code} where this corpus has {written.code}, as "
+                f"{written.evidence} says. Train a new vocabulary, or correct --source-lang or --target-lang.",
+            )
         evidence = "the reused vocabulary"
         languages = Language(tokenizer.source_lang, evidence), Language(tokenizer.target_lang, evidence)
     for side, language in zip(("source", "target" if "pairs" in kinds else "text"), languages, strict=True):

@@ -26,11 +26,11 @@ _NO_MERGE = "\x02"
 def default_size(kind: str, words: int, languages: int) -> int:
     """The vocabulary size for a corpus of so many words, all sides counted.
 
-    Subwords follow the square root of the corpus: 4,000 for a million words of one language.
+    Subwords follow the square root of the corpus: 4,000 for each language in a million words.
     """
     if kind != "subword":
         return 16_000
-    return min(16_000, max(500, int(round(4 * words**0.5 * languages**0.4, -2))))
+    return min(16_000, max(500, int(round(4 * words**0.5 * languages, -2))))
 
 
 def learn_vocabulary(

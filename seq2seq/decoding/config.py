@@ -1,11 +1,11 @@
 """The options of decoding and their ranges. Imports no torch, so that `--help` is fast."""
 
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
-from typing import Literal, get_args
+from typing import Literal
 
 from seq2seq.decoding.resolving import resolve
-from seq2seq.errors import flag, require
+from seq2seq.errors import require
+from seq2seq.options import check_fields, number
 
 StrategyName = Literal["greedy", "sample", "beam", "contrastive", "stochastic-beam", "mbr", "exact"]
 LengthPenalty = Literal["none", "power", "gnmt"]
@@ -23,58 +23,57 @@ class DecodingConfig:
 
     strategy: StrategyName | None = None
     """How tokens are chosen. Unset, it follows from the other options."""
-    beam: int | None = None
+    beam: int | None = number(None, 1, MAX_WIDTH)
     """Paths kept at each step. 1 is greedy."""
-    n_best: int | None = None
+    n_best: int | None = number(None, 1, MAX_WIDTH)
     """Outputs per input under beam and mbr."""
-    samples: int | None = None
+    samples: int | None = number(None, 1, MAX_WIDTH)
     """Outputs per input under sample and stochastic-beam; the size of the pool under mbr."""
     length_penalty: LengthPenalty | None = None
     """What divides a path's log-probability: 1, length^alpha, or ((5 + length) / 6)^alpha."""
-    length_alpha: float | None = None
+    length_alpha: float | None = number(None, -10.0, 10.0)
     """The length penalty's exponent. Higher favours longer outputs."""
-    temperature: float | None = None
+    temperature: float | None = number(None, 0.0, 1000.0)
     """Divides the logits: below 1 is safer, above 1 more varied, 0 is greedy."""
-    top_k: int | None = None
+    top_k: int | None = number(None, 1, 2**31 - 1)
     """Keep the k most probable tokens."""
-    top_p: float | None = None
+    top_p: float | None = number(None, 0.0, 1.0, above=True)
     """Keep the fewest most probable tokens that hold this mass (usually 0.9)."""
-    min_p: float | None = None
+    min_p: float | None = number(None, 0.0, 1.0)
     """Keep tokens with at least this share of the best token's probability (usually 0.05)."""
-    typical: float | None = None
+    typical: float | None = number(None, 0.0, 1.0, above=True)
     """Keep this mass of the tokens whose surprise is nearest the entropy (usually 0.9)."""
-    epsilon: float | None = None
+    epsilon: float | None = number(None, 0.0, 1.0)
     """Keep tokens at least this probable (usually 0.0003)."""
-    eta: float | None = None
+    eta: float | None = number(None, 0.0, 1.0)
     """Like epsilon, with a lower bar where the entropy is high (usually 0.0003 to 0.002)."""
-    mirostat: float | None = None
+    mirostat: float | None = number(None, 0.0, 100.0, above=True)
     """Steer sampling to this mean surprise, in bits per token (usually 3 to 5)."""
-    mirostat_rate: float | None = None
+    mirostat_rate: float | None = number(None, 0.0, 10.0)
     """How fast mirostat corrects itself (0.1 if unset)."""
-    degeneration_penalty: float | None = None
+    degeneration_penalty: float | None = number(None, 0.0, 1.0)
     """Among the top k, the weight against tokens that resemble earlier ones (usually 0.1 to 0.6)."""
     degeneration_on: Similarity | None = None
     """What the degeneration penalty compares: decoder states (if unset) or token embeddings."""
-    repetition_penalty: float | None = None
+    repetition_penalty: float | None = number(None, 0.0, 1000.0, above=True)
     """Multiplies the log-probability of tokens already used. Above 1 discourages them."""
-    no_repeat_ngram: int | None = None
+    no_repeat_ngram: int | None = number(None, 0, MAX_TOKENS)
     """Never repeat a run of this many tokens. 0 allows any."""
-    min_tokens: int | None = None
+    min_tokens: int | None = number(None, 0, MAX_TOKENS)
     """The fewest new tokens in an output."""
-    max_tokens: int | None = None
+    max_tokens: int | None = number(None, 1, MAX_TOKENS)
     """The most new tokens in an output."""
-    seed: int | None = None
+    seed: int | None = number(None, 0, 2**64 - 1)
     """The same seed gives the same samples."""
-    exact_cap: int | None = None
+    exact_cap: int | None = number(None, 1, 10**9)
     """Prefixes that exact search may extend per input before it gives up the proof (20,000 if unset)."""
-    plausibility: float | None = None
+    plausibility: float | None = number(None, 0.0, 1.0, above=True)
     """With an amateur: keep tokens with this share of the expert's best probability (0.1 if unset)."""
-    amateur_temperature: float | None = None
+    amateur_temperature: float | None = number(None, 0.001, 1000.0)
     """With an amateur: the temperature of its distribution (0.5 if unset)."""
 
     def __post_init__(self) -> None:
-        for name, value in self.given().items():
-            _check(name, value)
+        check_fields(self)
 
     def given(self) -> dict[str, object]:
         """The options that are set."""
@@ -97,6 +96,11 @@ class DecodingConfig:
         return self.beam or self.samples or 1
 
     @property
+    def outputs(self) -> int:
+        """The outputs that one input gets."""
+        return self.n_best or (self.strategy != "mbr" and self.samples) or 1
+
+    @property
     def width(self) -> int:
         """The most rows that one input takes at once."""
         if self.strategy == "exact":
@@ -107,45 +111,3 @@ class DecodingConfig:
     def streams(self) -> bool:
         """Whether each token is final as soon as it is chosen."""
         return self.strategy in ("greedy", "contrastive", "sample") and self.paths == 1
-
-
-_CHOICES = {"strategy": StrategyName, "length_penalty": LengthPenalty, "degeneration_on": Similarity}
-# Whole-number bounds mark an option that takes whole numbers.
-_RANGES: dict[str, tuple[float, float]] = {
-    "beam": (1, MAX_WIDTH),
-    "n_best": (1, MAX_WIDTH),
-    "samples": (1, MAX_WIDTH),
-    "length_alpha": (-10.0, 10.0),
-    "temperature": (0.0, 1000.0),
-    "top_k": (1, 2**31 - 1),
-    "top_p": (0.0, 1.0),
-    "min_p": (0.0, 1.0),
-    "typical": (0.0, 1.0),
-    "epsilon": (0.0, 1.0),
-    "eta": (0.0, 1.0),
-    "mirostat": (0.0, 100.0),
-    "mirostat_rate": (0.0, 10.0),
-    "degeneration_penalty": (0.0, 1.0),
-    "repetition_penalty": (0.0, 1000.0),
-    "no_repeat_ngram": (0, MAX_TOKENS),
-    "min_tokens": (0, MAX_TOKENS),
-    "max_tokens": (1, MAX_TOKENS),
-    "seed": (0, 2**64 - 1),
-    "exact_cap": (1, 10**9),
-    "plausibility": (0.0, 1.0),
-    "amateur_temperature": (0.001, 1000.0),
-}
-_NEVER_ZERO = ("top_p", "typical", "mirostat", "repetition_penalty", "plausibility")
-
-
-def _check(name: str, value: object) -> None:
-    if name in _CHOICES:
-        choices = get_args(_CHOICES[name])
-        require(value in choices, f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
-        return
-    low, high = _RANGES[name]
-    whole = isinstance(low, int)
-    fits = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
-    fits = fits and low <= value <= high and not (value == 0 and name in _NEVER_ZERO)  # type: ignore[operator]
-    span = f"above 0 and at most {high:,}" if name in _NEVER_ZERO else f"from {low:,} to {high:,}"
-    require(fits, f"{flag(name)} must be a {'whole ' if whole else ''}number {span}, not {value!r}.")

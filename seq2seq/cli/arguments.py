@@ -1,0 +1,81 @@
+"""From a command line to a dataclass of options, and from those to a loaded model."""
+
+import gc
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import tyro
+
+from seq2seq.console import say
+from seq2seq.decoding.config import DecodingConfig
+from seq2seq.errors import flag, require
+from seq2seq.inference.card import Card, Kind, newest_model
+from seq2seq.inference.config import RuntimeConfig
+
+T = TypeVar("T")
+
+_STYLE = tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone
+Switch = Annotated[bool, tyro.conf.FlagCreatePairsOff]
+
+
+def parse(options: type[T], arguments: list[str]) -> T:
+    for name, times in typed_options(arguments).items():
+        require(
+            times == 1 or name == "model", f"{flag(name)} is given twice. Give it once, with all its values."
+        )
+    return tyro.cli(options, args=arguments, config=_STYLE)
+
+
+def typed_options(arguments: list[str]) -> Counter[str]:
+    """The options that were typed, as opposed to left at their defaults."""
+    flags = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    return Counter(word[2:].split("=")[0].replace("-", "_") for word in flags if word.startswith("--"))
+
+
+def as_typed(text: str) -> str:
+    """Under an ASCII locale, Python leaves an argument's UTF-8 bytes undecoded."""
+    return os.fsencode(text).decode(errors="replace") if sys.getfilesystemencoding() == "ascii" else text
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Importing torch makes many lasting objects, which the garbage collector would scan again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: tyro.conf.UseAppendAction[tuple[str, ...]] = ()
+    """A run's folder; by default the newest under checkpoints/. Several make an ensemble."""
+    amateur: str | None = None
+    """A weaker model with the same tokenizer, for contrastive decoding."""
+    json: Switch = False
+    """Print JSON, one object a line."""
+    encoding: str = "utf-8"
+    """The encoding of the files that are read. Output is always UTF-8."""
+    decoding: DecodingConfig = DecodingConfig()
+    runtime: RuntimeConfig = RuntimeConfig()
+
+    def load(self, kind: Kind) -> Any:
+        folders = [Path(folder).expanduser() for folder in self.model] or [newest_model(kind)]
+        card = Card.load(folders[0])
+        cure = (
+            "translate, or evaluate --source" if card.kind == "translator" else "generate, or evaluate --text"
+        )
+        require(card.kind == kind, f"{folders[0]} is a {card.kind}, not a {kind}. Use it with {cure}.")
+        if not self.model:
+            say(f"Using {folders[0]}. {card.note}".strip())
+        with quick_imports():
+            from seq2seq.inference.loading import load
+        return load(folders, amateur=self.amateur, **asdict(self.runtime))

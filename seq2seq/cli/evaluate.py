@@ -1,0 +1,92 @@
+"""The evaluate command."""
+
+from dataclasses import dataclass
+from typing import IO, Any
+
+from seq2seq.cli.arguments import ModelOptions, Switch, parse
+from seq2seq.cli.streams import destination, json_line, record
+from seq2seq.cli.table import comparison
+from seq2seq.data.lines import read_aligned, read_lines
+from seq2seq.errors import flag, require
+
+_SCORED_AT_ONCE = 10_000
+
+
+@dataclass(frozen=True)
+class Evaluate(ModelOptions):
+    """Score a translator on --source and --target, or a language model on --text."""
+
+    source: str | None = None
+    """Sentences to translate, one a line."""
+    target: str | None = None
+    """Their reference translations, line by line."""
+    text: str | None = None
+    """Text for a language model."""
+    target_encoding: str | None = None
+    """The encoding of --target, where it differs from --encoding."""
+    scores: str | None = None
+    """Instead, write each line's mean log-probability per token to this file, for filtering or reranking."""
+    compare: Switch = False
+    """Instead, run a standard set of decoding methods, and print one table."""
+
+
+def main(arguments: list[str]) -> None:
+    options = parse(Evaluate, arguments)
+    _refuse_mismatches(options)
+    rows = _read(options)
+    with destination(options.scores, [options.source, options.target, options.text]) as file:
+        model = options.load("language model" if options.text else "translator")
+        if options.scores:
+            _write_scores(model, rows, file, options.json)
+            return
+        from seq2seq.evaluation import compare, metrics
+
+        columns = [
+            list(column) for column in zip(*(row for row in rows if "".join(row).strip()), strict=True)
+        ]
+        require(columns, f"{options.text or options.source} has no text to score. Check the file.")
+        if options.compare:
+            method: Any = compare.compare_on_text if options.text else compare.compare_on_pairs
+            text = comparison(method(model, *columns, options.decoding), options.json)
+        else:
+            if options.text:
+                scores = metrics.evaluate_language_model(model, columns[0])
+            else:
+                config = model.method(**options.decoding.given())
+                scores = metrics.evaluate_translator(model, columns[0], columns[1], config)
+            text = json_line(scores) if options.json else _listing(scores)
+        file.write(text.encode())
+
+
+def _refuse_mismatches(options: Evaluate) -> None:
+    require(
+        bool(options.source) == bool(options.target) != bool(options.text),
+        "Give --source and --target for a translator, or --text for a language model.",
+    )
+    require(not (options.scores and options.compare), "Give --scores or --compare, not both.")
+    decodes = options.compare or not (options.text or options.scores)
+    for name in options.decoding.given():
+        require(
+            decodes, f"{flag(name)} has no meaning here: the given text is scored, and nothing is decoded."
+        )
+
+
+def _read(options: Evaluate) -> list[tuple[str, ...]]:
+    if options.source and options.target:
+        return list(read_aligned(options.source, options.target, options.encoding, options.target_encoding))
+    return [(line,) for line in read_lines(options.text or "", options.encoding)]
+
+
+def _write_scores(model: Any, rows: list[tuple[str, ...]], file: IO[bytes], as_json: bool) -> None:
+    for start in range(0, len(rows), _SCORED_AT_ONCE):
+        for scored in model.score(*zip(*rows[start : start + _SCORED_AT_ONCE], strict=True)):
+            line = json_line(record(scored)) if as_json else f"{scored.score / len(scored.log_probs):.4f}\n"
+            file.write(line.encode())
+
+
+def _listing(scores: dict[str, Any]) -> str:
+    measures = {name: value for name, value in scores.items() if isinstance(value, float)}
+    lines = (
+        f"{name:16} {value:9.3f}  {scores.get(f'{name}_signature', '')}" for name, value in measures.items()
+    )
+    return "".join(line.rstrip() + "\n" for line in lines)

@@ -1,0 +1,127 @@
+"""Lines in and lines out: arguments, files, pipes and terminals."""
+
+import json
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from seq2seq.data.lines import read_stream
+from seq2seq.decoding.config import DecodingConfig
+from seq2seq.errors import require
+from seq2seq.files import replacing
+
+if TYPE_CHECKING:
+    from seq2seq.inference.text_model import Output
+
+_CHUNK_LINES, _CHUNK_CHARACTERS = 4096, 400_000
+_PAUSE = 0.02  # seconds of silence after which the lines that have come are answered
+
+
+def standard_input(encoding: str) -> Iterator[list[str]]:
+    # A reader of our own, since Python cannot exit while a thread is blocked on sys.stdin.
+    lines = read_stream(os.fdopen(sys.stdin.fileno(), "rb", closefd=False), encoding)
+    return _prompted(lines) if sys.stdin.isatty() else chunks(lines)
+
+
+def _prompted(lines: Iterator[str]) -> Iterator[list[str]]:
+    print("Type a sentence and press Enter. Ctrl-D ends.\n> ", end="", file=sys.stderr, flush=True)
+    for line in lines:
+        yield [line]
+        print("> ", end="", file=sys.stderr, flush=True)
+
+
+def chunks(lines: Iterable[str]) -> Iterator[list[str]]:
+    """As many lines as are ready, up to a limit: a file goes in big batches, and a pipe never waits."""
+    arrivals: queue.Queue[str | Exception] = queue.Queue(maxsize=256)
+
+    def read() -> None:
+        try:
+            for line in lines:
+                arrivals.put(line)
+            raise EOFError
+        except Exception as error:  # raised again below, once the lines before it are answered
+            arrivals.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    chunk: list[str] = []
+    characters = 0
+    while True:
+        try:
+            item = arrivals.get(timeout=_PAUSE if chunk else None)
+        except queue.Empty:
+            item = None
+        if isinstance(item, str):
+            chunk.append(item)
+            characters += len(item)
+            if len(chunk) < _CHUNK_LINES and characters < _CHUNK_CHARACTERS:
+                continue
+        if chunk:
+            yield chunk
+        chunk, characters = [], 0
+        if isinstance(item, EOFError):
+            return
+        if isinstance(item, Exception):
+            raise item
+
+
+@contextmanager
+def destination(output: str | None, inputs: Iterable[str | None]) -> Iterator[IO[bytes]]:
+    """Standard output, or a file that appears only when it is complete."""
+    if output is None:
+        yield sys.stdout.buffer
+        return
+    path = Path(output)
+    for name in inputs:
+        same = name and path.is_file() and Path(name).exists() and path.samefile(name)
+        require(not same, f"{output} is also an input, and would be overwritten. Write to another file.")
+    is_device = path.exists() and not path.is_file()  # renaming would replace the device itself
+    with path.open("wb") if is_device or path.is_relative_to("/dev") else replacing(path.resolve()) as file:
+        yield file
+
+
+def answer(
+    lines: Iterable[list[str]],
+    outputs_of: Callable[..., list[list["Output"]]],
+    config: DecodingConfig,
+    file: IO[bytes],
+    as_json: bool,
+) -> None:
+    """Write each line's outputs in order. A terminal gets the tokens as they are chosen, where it can."""
+
+    def write(text: str) -> None:
+        file.write(text.encode(errors="replace"))
+        file.flush()
+
+    done = 0
+    for chunk in lines:
+        if file.isatty() and config.streams and not as_json:
+            for number, line in enumerate(chunk, done):
+                outputs_of([line], config, first_line=number, on_text=write)
+                write("\n")
+        else:
+            results = zip(chunk, outputs_of(chunk, config, first_line=done), strict=True)
+            write("".join(_json(*result) if as_json else _plain(result[1], config) for result in results))
+        done += len(chunk)
+
+
+def _plain(outputs: list["Output"], config: DecodingConfig) -> str:
+    """Every input gets the same number of lines, so that the output stays aligned."""
+    return "".join(output.text + "\n" for output in outputs) + "\n" * (config.outputs - len(outputs))
+
+
+def _json(line: str, outputs: list["Output"]) -> str:
+    return json_line({"input": line, "outputs": [record(output) for output in outputs]})
+
+
+def record(output: "Output") -> dict[str, Any]:
+    return {name: value for name, value in asdict(output).items() if value is not None}
+
+
+def json_line(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False) + "\n"

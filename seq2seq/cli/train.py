@@ -1,0 +1,36 @@
+"""The train command."""
+
+from dataclasses import asdict, dataclass
+
+import tyro
+
+from seq2seq.cli.arguments import parse, quick_imports, typed_options
+from seq2seq.cli.main import STARTED
+from seq2seq.data.config import CorpusConfig, VocabularyConfig
+from seq2seq.model.config import ModelConfig
+from seq2seq.training.config import LaunchConfig, TrainingConfig
+
+
+@dataclass(frozen=True)
+class Train:
+    """Train a translator on sentence pairs, or a language model on text."""
+
+    preset: tyro.conf.Positional[str | None] = None
+    """starter (the default) or starter-lm: small, model-written, offline. en-ur or news: from the Hub."""
+    run: tyro.conf.FlagCreatePairsOff[LaunchConfig] = LaunchConfig()
+    corpus: CorpusConfig = CorpusConfig()
+    training: TrainingConfig = TrainingConfig()
+    model: ModelConfig = ModelConfig()
+    tokens: VocabularyConfig = VocabularyConfig()
+
+
+def main(arguments: list[str]) -> None:
+    parsed = asdict(parse(Train, arguments))
+    preset = parsed.pop("preset")
+    # Only what was typed may override a preset, a config file or a resumed run.
+    typed = {name.removeprefix("no_") for name in typed_options(arguments)}
+    options = {name: value for group in parsed.values() for name, value in group.items() if name in typed}
+    with quick_imports():
+        from seq2seq.training.intent import Intent
+        from seq2seq.training.run import run_training
+    run_training(Intent.of(preset, options), STARTED)

@@ -1,0 +1,140 @@
+"""Cuts examples into batches of about the same number of tokens, with little padding.
+
+The targets are read as one long stream in which every example ends in eos. A row of a batch is a
+span of that stream: a whole example, a window on a long one, or a stretch of running text.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from seq2seq.batch import Batch
+from seq2seq.data.examples import Examples, Sequences
+from seq2seq.tokens import EOS, PAD, SOS
+
+LONGEST_SPAN = 4096
+"""A longer line starts afresh after this many tokens, so that it can fill several rows of a batch."""
+_SOURCE_ALLOWANCE = 3  # a batch's padded source may be this many times its token budget
+
+
+class Stream:
+    """Sequences end to end, each followed by eos, without copying them."""
+
+    def __init__(self, sequences: Sequences) -> None:
+        self.ids = sequences.ids
+        self.bounds = sequences.offsets + np.arange(len(sequences.offsets))
+
+    def read(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """The spans as padded columns. Position -1 reads as eos."""
+        places = starts + np.arange((ends - starts).max(initial=1))[:, None]
+        inside = places < ends
+        sequence = np.searchsorted(self.bounds, places + 1, side="right") - 1
+        is_token = inside & (self.bounds[sequence] != places + 1)
+        tokens = np.where(inside, EOS, PAD).astype(np.int64)
+        tokens[is_token] = self.ids[(places - sequence)[is_token]]
+        return tokens
+
+
+class Plan(NamedTuple):
+    """Which spans make up a batch."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    continues: bool
+
+    @property
+    def tokens(self) -> int:
+        return int((self.ends - self.starts).sum())
+
+    def part(self, index: int, parts: int) -> "Plan":
+        """One of several shares of the rows. A share with no rows gets an empty one, to stay in step."""
+        if index >= len(self.starts):
+            return Plan(self.starts[:1], self.starts[:1], self.continues)
+        return Plan(self.starts[index::parts], self.ends[index::parts], self.continues)
+
+
+class Batches:
+    """An epoch's batches depend only on the seed, so a run can resume at any of them."""
+
+    def __init__(self, examples: Examples, batch_tokens: int, window: int, carry_state: bool) -> None:
+        """A language model's rows are cut every `window` tokens. `carry_state` joins its lines up."""
+        self.source = None if examples.source is None else Stream(examples.source)
+        self.target = Stream(examples.target)
+        self.batch_tokens, self.carry_state = batch_tokens, carry_state
+        self.tokens = int(self.target.bounds[-1])
+        self.window = window if self.source is None else self.tokens
+
+    def plan(self, seed: Sequence[int] = (0,)) -> list[Plan]:
+        """Every target token once."""
+        if self.carry_state:
+            rows = max(1, min(self.batch_tokens, self.tokens) // self.window)
+            cuts = np.linspace(0, self.tokens, rows + 1).astype(np.int64)
+            return list(self._windows(cuts[:-1], cuts[1:]))
+        random = np.random.default_rng(seed)
+        groups = list(self._groups(random))
+        return [plan for i in random.permutation(len(groups)) for plan in self._windows(*groups[i])]
+
+    def build(self, plan: Plan) -> Batch:
+        tokens = self.target.read(plan.starts - 1, np.maximum(plan.ends, plan.starts + 1))
+        inputs, targets = np.where(tokens[:-1] == EOS, SOS, tokens[:-1]), tokens[1:]
+        positions = np.flatnonzero(np.arange(len(targets))[:, None] < plan.ends - plan.starts)
+        source = None
+        if self.source:
+            examples = self.example_at(plan.starts)
+            bounds = self.source.bounds
+            source = torch.from_numpy(self.source.read(bounds[examples], bounds[examples + 1]))
+        fed, places, wanted = map(torch.from_numpy, (inputs, positions, targets.ravel()[positions]))
+        return Batch(source, fed, places, wanted, plan.continues)
+
+    def example_at(self, places: np.ndarray) -> np.ndarray:
+        """The example that each place in the target stream belongs to."""
+        return np.searchsorted(self.target.bounds, places, side="right") - 1
+
+    def _groups(self, random: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Spans of like length, as many at a time as the token budget takes."""
+        cuts = self.target.bounds if self.source else _with_long_spans_cut(self.target.bounds)
+        lengths = np.diff(cuts)
+        source_lengths = np.diff(self.source.bounds) if self.source else np.ones_like(lengths)
+        # Source lengths rise and fall by turns, so they stay close where a batch spans two target lengths.
+        key = (lengths << 32) + np.where(lengths % 2, source_lengths, -source_lengths)
+        order = random.permutation(len(key))
+        order = order[np.argsort(-key[order], kind="stable")]
+        while len(order):
+            rows = max(1, self.batch_tokens // self._window_length(int(lengths[order[0]])))
+            longest_source = int(source_lengths[order[:rows]].max())
+            group, order = np.split(
+                order, [max(1, min(rows, _SOURCE_ALLOWANCE * self.batch_tokens // longest_source))]
+            )
+            yield cuts[group], cuts[group + 1]
+
+    def _window_length(self, length: int) -> int:
+        """Equal windows, so that the last is not a sliver."""
+        count = -(-length // self.window)
+        return -(-length // count)
+
+    def _windows(self, starts: np.ndarray, ends: np.ndarray) -> Iterator[Plan]:
+        longest = int((ends - starts).max())
+        step = self._window_length(longest)
+        for offset in range(0, longest, step):
+            yield Plan(
+                np.minimum(starts + offset, ends), np.minimum(starts + offset + step, ends), offset > 0
+            )
+
+
+def _with_long_spans_cut(bounds: np.ndarray) -> np.ndarray:
+    long = np.flatnonzero(np.diff(bounds) > LONGEST_SPAN)
+    extra = [np.arange(bounds[i] + LONGEST_SPAN, bounds[i + 1], LONGEST_SPAN) for i in long]
+    return np.sort(np.concatenate([bounds, *extra]))
+
+
+def in_memory(rows: Sequence[Sequence[int] | np.ndarray]) -> Sequences:
+    return Sequences(np.fromiter(chain.from_iterable(rows), np.int64), np.cumsum([0, *map(len, rows)]))
+
+
+def padded_source(rows: Sequence[Sequence[int]]) -> torch.Tensor:
+    """Sentences as the encoder takes them."""
+    stream = Stream(in_memory(rows))
+    return torch.from_numpy(stream.read(stream.bounds[:-1], stream.bounds[1:]))

@@ -1,0 +1,25 @@
+"""How to run a trained model, and what each task decodes with by default."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from seq2seq.decoding.config import DecodingConfig
+from seq2seq.options import check_fields, number
+
+TRANSLATING = DecodingConfig(strategy="beam", beam=5, length_penalty="power", length_alpha=1.0)
+GENERATING = DecodingConfig(strategy="sample", top_p=0.9)
+
+
+@dataclass(frozen=True)
+class RuntimeConfig:
+    """Where and how the model runs."""
+
+    device: str = "auto"
+    """auto (CUDA if there is one, else the CPU), cpu, cuda or mps."""
+    precision: Literal["auto", "int8", "float32"] = "auto"
+    """The weights' format while decoding. auto is int8 on a CPU that is fast at it, else float32."""
+    threads: int | None = number(None, 1, 1024)
+    """CPU threads. By default, one for each core."""
+
+    def __post_init__(self) -> None:
+        check_fields(self)

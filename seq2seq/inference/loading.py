@@ -1,0 +1,57 @@
+"""From model folders to something that translates or generates."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from seq2seq.errors import require
+from seq2seq.inference.config import RuntimeConfig
+from seq2seq.inference.language_model import LanguageModel
+from seq2seq.inference.saved import SavedModel
+from seq2seq.inference.translator import Translator
+from seq2seq.kernels import hardware
+from seq2seq.options import refuse_unknown
+
+Folder = str | Path
+
+
+def load(
+    folders: Folder | Sequence[Folder], *, amateur: Folder | None = None, **options: Any
+) -> Translator | LanguageModel:
+    """Open a model, or several as an ensemble. With an amateur, decoding is contrastive.
+
+    The options are those of `RuntimeConfig`: device, precision and threads.
+    """
+    refuse_unknown(options, RuntimeConfig)
+    runtime = RuntimeConfig(**options)
+    experts = [folders] if isinstance(folders, Folder) else list(folders)
+    require(experts, "Name at least one model folder.")
+    paths = [Path(folder).expanduser() for folder in ([*experts, amateur] if amateur else experts)]
+    models = [SavedModel.load(path) for path in paths]
+    for path, model in zip(paths[1:], models[1:], strict=True):
+        require(
+            model.card.kind == models[0].card.kind,
+            f"{paths[0]} is a {models[0].card.kind} and {path} is a {model.card.kind}. Use one kind.",
+        )
+        require(
+            model.tokenizer.fingerprint == models[0].tokenizer.fingerprint,
+            f"{path} has another vocabulary than {paths[0]}. Train it with --tokenizer-from {paths[0]}.",
+        )
+    device = hardware.choose_device(runtime.device)
+    hardware.keep_freed_memory()
+    if runtime.threads:
+        torch.set_num_threads(runtime.threads)
+    for model in models:
+        model.network.to(device).eval()
+    precision = hardware.decoding_precision(runtime.precision, device)
+    return text_model(models[: len(experts)], models[-1] if amateur else None, precision)
+
+
+def text_model(
+    members: list[SavedModel], amateur: SavedModel | None, precision: str
+) -> Translator | LanguageModel:
+    return (Translator if members[0].card.kind == "translator" else LanguageModel)(
+        members, amateur, precision
+    )

@@ -1,0 +1,188 @@
+"""What translators and language models share: from token ids through the search to text."""
+
+import hashlib
+import math
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import fastchrf
+import numpy as np
+import torch
+
+from seq2seq.data.batching import Batches, in_memory, padded_source
+from seq2seq.data.examples import Examples
+from seq2seq.decoding.config import DecodingConfig
+from seq2seq.decoding.search import Hypothesis, Request, decode
+from seq2seq.decoding.steppers import Ensemble, ExpertMinusAmateur
+from seq2seq.errors import require
+from seq2seq.inference.saved import SavedModel
+from seq2seq.model.network import BoundNetwork, Carried
+from seq2seq.options import refuse_unknown
+from seq2seq.stepper import Stepper
+from seq2seq.tokens import EOS
+
+OnText = Callable[[str], object]
+
+_ROWS = {"cpu": 512, "cuda": 8192}  # decoded at once
+_SOURCE_TOKENS_PER_ROW = 32
+_SCORED_TOKENS = 2048
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    """With the prompt or prefix."""
+    score: float
+    """What the strategy ranked it by."""
+    tokens: list[str]
+    """The new tokens, and </s> where the model ended."""
+    log_probs: list[float]
+    """The natural logarithm of each of those tokens' probability."""
+    proved: bool | None = None
+    """Under exact search, whether nothing can score higher."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One search."""
+
+    request: Request
+    source: Sequence[int] = ()
+    lead: str = ""
+    """The text that comes before this task's in a stream."""
+
+
+class TextModel:
+    defaults: ClassVar[DecodingConfig]
+
+    def __init__(self, members: Sequence[SavedModel], amateur: SavedModel | None, precision: str) -> None:
+        """Several members make an ensemble."""
+        self.members, self.amateur, self.precision = members, amateur, precision
+        self.card, self.tokenizer = members[0].card, members[0].tokenizer
+        self.device = members[0].network.embedding.weight.device
+        self._writes_unknown = self.tokenizer.kind == "word"
+
+    def method(self, **options: Any) -> DecodingConfig:
+        """The whole decoding method that some options stand for."""
+        refuse_unknown(options, DecodingConfig)
+        return DecodingConfig(**options).resolved(self.defaults)
+
+    def _search(
+        self, tasks: list[Task], config: DecodingConfig, on_text: OnText | None
+    ) -> list[list[Output]]:
+        """Each task's outputs. Tasks of like length run together, or one by one if their text streams."""
+        outputs: list[list[Output]] = [[] for _ in tasks]
+        for batch in ([i] for i in range(len(tasks))) if on_text else self._batches(tasks, config):
+            chosen = [tasks[i] for i in batch]
+            with torch.inference_mode():
+                results = decode(
+                    self._stepper(chosen, config),
+                    [task.request for task in chosen],
+                    config,
+                    device=self.device,
+                    utility=self._pairwise_chrf,
+                    on_token=self._streamer(chosen[0], on_text) if on_text else None,
+                    allow_unknown=self._writes_unknown,
+                )
+            for i, hypotheses in zip(batch, results, strict=True):
+                outputs[i] = [self._output(tasks[i].request, hypothesis) for hypothesis in hypotheses]
+        return outputs
+
+    def _batches(self, tasks: list[Task], config: DecodingConfig) -> Iterator[list[int]]:
+        rows = _ROWS.get(self.device.type, _ROWS["cpu"])
+        lengths = [len(task.source) + len(task.request.prefix) for task in tasks]
+        order, start = sorted(range(len(tasks)), key=lambda i: -lengths[i]), 0
+        while start < len(order):
+            by_length = rows * _SOURCE_TOKENS_PER_ROW // (lengths[order[start]] + 1)
+            count = max(1, min(rows // config.width, by_length))
+            yield order[start : start + count]
+            start += count
+
+    def _stepper(self, tasks: list[Task], config: DecodingConfig) -> Stepper:
+        source = padded_source([task.source for task in tasks]).to(self.device) if tasks[0].source else None
+
+        def bind(model: SavedModel) -> Stepper:
+            return BoundNetwork(
+                model.in_int8 if self.precision == "int8" else model.network, source, len(tasks)
+            )
+
+        steppers = [bind(member) for member in self.members]
+        expert = Ensemble(steppers) if len(steppers) > 1 else steppers[0]
+        if self.amateur:
+            return ExpertMinusAmateur(expert, bind(self.amateur), config, allow_unknown=self._writes_unknown)
+        return expert
+
+    def _output(self, request: Request, found: Hypothesis) -> Output:
+        (text,) = self.tokenizer.decode([[*request.prefix, *found.tokens]])
+        pieces = self.tokenizer.pieces(found.tokens + [EOS] * found.ended)
+        return Output(text, found.score, pieces, found.log_probs, found.proved)
+
+    def _pairwise_chrf(self, samples: Sequence[Sequence[int]]) -> list[list[float]]:
+        texts = self.tokenizer.decode(samples)
+        return fastchrf.pairwise_chrf([texts], [texts])[0]
+
+    def _streamer(self, task: Task, on_text: OnText) -> Callable[[int, int], None]:
+        """A token may be half a character, so the text is decoded again and only what is new is passed on."""
+        tokens = list(task.request.prefix)
+        (shown,) = self.tokenizer.decode([tokens])
+        on_text(task.lead + shown)
+
+        def on_token(_: int, token: int) -> None:
+            nonlocal shown
+            tokens.append(token)
+            (text,) = self.tokenizer.decode([tokens])
+            on_text(text[len(shown) :])
+            shown = text
+            if self.tokenizer.starts_word(token) and (word := self.tokenizer.decode([[token]])[0]):
+                tokens[:], shown = [token], word
+
+        return on_token
+
+    @torch.inference_mode()
+    def forced_log_probs(self, examples: Examples) -> list[np.ndarray]:
+        """The log-probability of each target's tokens and eos, under teacher forcing and never in int8."""
+        require(not self.amateur, "An expert minus an amateur gives no probabilities. Leave out --amateur.")
+        batches = Batches(examples, _SCORED_TOKENS, self.card.model.window, self.card.model.carry_state)
+        log_probs = np.zeros(batches.tokens)
+        states: Sequence[Carried] = [()] * len(self.members)
+        for plan in batches.plan():
+            batch = batches.build(plan)
+            time, row = np.divmod(batch.positions.numpy(), len(plan.starts))
+            results = (
+                member.network.log_probs(batch.to(self.device), state)
+                for member, state in zip(self.members, states, strict=True)
+            )
+            each, states = zip(*results, strict=True)
+            mean = torch.stack(each).logsumexp(0) - math.log(len(each))
+            log_probs[plan.starts[row] + time] = mean.cpu().numpy()
+        return np.split(log_probs, batches.target.bounds[1:])[:-1]
+
+    def _scored(self, texts: list[str], sources: list[list[int]] | None = None) -> list[Output]:
+        targets = self.tokenizer.encode_target(texts)
+        examples = Examples(None if sources is None else in_memory(sources), in_memory(targets))
+        return [
+            Output(text, float(log_probs.sum()), self.tokenizer.pieces([*ids, EOS]), log_probs.tolist())
+            for text, ids, log_probs in zip(texts, targets, self.forced_log_probs(examples), strict=True)
+        ]
+
+
+def stream_seed(config: DecodingConfig, *place: int) -> int:
+    """A seed for one search that depends on the user's seed and the search's place, not on its batch."""
+    if config.seed is None:
+        return secrets.randbits(63)
+    return int.from_bytes(hashlib.sha256(repr((int(config.seed), place)).encode()).digest()[:7])
+
+
+def as_list(texts: str | Sequence[str]) -> list[str]:
+    listed = [texts] if isinstance(texts, str) else list(texts)
+    require(all(isinstance(text, str) for text in listed), "The input must be a string or a list of strings.")
+    return listed
+
+
+def shaped_like(texts: str | Sequence[str], outputs: list[list[Output]], config: DecodingConfig) -> Any:
+    """A string for a string and a list for a list. Under n_best or samples, each result is itself a list."""
+    several = config.n_best or (config.samples and config.strategy != "mbr")
+    results = [[output.text for output in own] if several else own[0].text for own in outputs]
+    return results[0] if isinstance(texts, str) else results

@@ -1,0 +1,66 @@
+"""Which device to use, and which number formats it is fast at."""
+
+import ctypes
+import functools
+import os
+import sys
+
+import torch
+
+from seq2seq.errors import UserError, require
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def choose_device(name: str) -> torch.device:
+    try:
+        device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError):  # which one depends on the missing backend
+        raise UserError(f"There is no device {name!r} here. Use --device auto, cpu, cuda or mps.") from None
+    return device
+
+
+def _cpu_has(feature: str, *level_names: str) -> bool:
+    """ONEDNN_MAX_CPU_ISA hides features from oneDNN, unless it names a level that includes them."""
+    level = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()
+    allowed = any(name in level for name in (*level_names, "BF16", "FP16", "AMX", "AVX10", "ALL", "DEFAULT"))
+    return (
+        allowed and torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get(feature))
+    )
+
+
+def training_precision(asked: str, device: torch.device) -> str:
+    """Emulated bfloat16 is slower than float32, so it is chosen only where the hardware has it."""
+    require(asked != "float16" or device.type == "cuda", "float16 needs a GPU. Use --precision auto.")
+    if asked != "auto":
+        return asked
+    if device.type == "cuda":
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+    return "bfloat16" if device.type == "cpu" and _cpu_has("avx512_bf16") else "float32"
+
+
+def decoding_precision(asked: str, device: torch.device) -> str:
+    require(asked != "int8" or device.type == "cpu", "int8 is for the CPU. Use --precision auto.")
+    if asked != "auto":
+        return asked
+    return "int8" if device.type == "cpu" and _cpu_has("avx512_vnni", "CORE_VNNI") else "float32"
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    reduced = precision != "float32"
+    return torch.autocast(device.type, getattr(torch, precision) if reduced else None, enabled=reduced)
+
+
+def compute_dtype(x: torch.Tensor) -> torch.dtype:
+    """The format that matrix products on this tensor will run in."""
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back at once, and every step would then pay to map them again."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**28)

@@ -1,0 +1,60 @@
+"""The output layer and its cross-entropy in one pass, which never holds all the logits."""
+
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from seq2seq.kernels.hardware import compute_dtype
+
+_CPU_CHUNK = 2**22  # logits at a time: few enough to stay in the cache between the three products
+_GPU_CHUNK = 2**27
+
+
+def linear_cross_entropy(
+    features: Float[Tensor, "tokens size"],
+    weight: Float[Tensor, "vocabulary size"],
+    bias: Float[Tensor, " vocabulary"],
+    targets: Int[Tensor, " tokens"],
+    smoothing: float,
+) -> tuple[Float[Tensor, ""], Float[Tensor, ""]]:
+    """The summed loss with label smoothing, to train on, and without it, to report."""
+    features = features.to(compute_dtype(features))
+    with torch.autocast(features.device.type, enabled=False):
+        return _LinearCrossEntropy.apply(features, weight, bias, targets, smoothing)
+
+
+class _LinearCrossEntropy(torch.autograd.Function):
+    """The logits' gradient is softmax - target, so each chunk is carried back while it is at hand."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float
+    ) -> tuple[Tensor, Tensor]:
+        d_features, d_weight, d_bias = torch.empty_like(features), *map(torch.zeros_like, (weight, bias))
+        plain, margin = bias.new_zeros(()), bias.new_zeros(())
+        weight, bias = weight.to(features.dtype), bias.to(features.dtype)
+        chunks = 1 + len(targets) * len(bias) // (_CPU_CHUNK if features.is_cpu else _GPU_CHUNK)
+        parts = (tensor.tensor_split(chunks) for tensor in (features, targets[:, None], d_features))
+        for x, target, d_x in zip(*parts, strict=True):
+            logits = torch.addmm(bias, x, weight.t())
+            if smoothing:
+                margin += (logits.gather(1, target)[:, 0] - logits.mean(1)).sum(dtype=margin.dtype)
+            p = torch.softmax(logits, -1, out=logits)
+            p_target = p.gather(1, target).to(plain.dtype)
+            plain -= p_target.clamp(min=torch.finfo(p.dtype).tiny).log().sum()
+            p.scatter_(1, target, (p_target - (1 - smoothing)).to(p.dtype))
+            if smoothing:
+                p -= smoothing / len(bias)
+            torch.mm(p, weight, out=d_x)
+            d_weight += p.t() @ x
+            d_bias += p.sum(0)
+        ctx.save_for_backward(d_features, d_weight, d_bias)
+        ctx.mark_non_differentiable(plain)
+        return plain + smoothing * margin, plain
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, incoming: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        return *(gradient * incoming for gradient in ctx.saved_tensors), None, None

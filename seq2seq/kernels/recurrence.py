@@ -1,0 +1,87 @@
+"""A whole sequence through a GRU or an LSTM at once. The tests hold both to the cells' equations."""
+
+import warnings
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+Sequence = Float[Tensor, "time rows size"]
+Vectors = Float[Tensor, "rows hidden"]
+
+# cuDNN copies the weights into one buffer, as autocast would have to anyway.
+warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
+
+
+def lstm(x: Sequence, h: Vectors, c: Vectors, input: nn.Linear, recurrent: nn.Linear) -> tuple[Tensor, ...]:
+    """Every h, then the last h and c. PyTorch hands this to oneDNN or cuDNN."""
+    state = [h.to(x.dtype)[None], c.to(x.dtype)[None]]
+    outputs, h, c = _library_layer(torch.lstm, x, state, input, recurrent)
+    return outputs, h[0], c[0]
+
+
+def gru(x: Sequence, h: Vectors, input: nn.Linear, recurrent: nn.Linear) -> tuple[Tensor, ...]:
+    """Every h, then the last. On a CPU PyTorch has no fused GRU, so the BPTT is ours."""
+    if x.is_cpu:
+        gates = input(x)
+        outputs = _GRUThroughTime.apply(gates, *(t.to(gates.dtype) for t in (h, *recurrent.parameters())))
+    else:
+        outputs, _ = _library_layer(torch.gru, x, h.to(x.dtype)[None], input, recurrent)
+    return outputs, outputs[-1]
+
+
+def _library_layer(layer: Any, x: Sequence, state: Any, input: nn.Linear, recurrent: nn.Linear) -> Any:
+    weights = [input.weight, recurrent.weight, input.bias, recurrent.bias]
+    options = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False}
+    return layer(x, state, weights, train=torch.is_grad_enabled(), batch_first=False, **options)
+
+
+class _GRUThroughTime(torch.autograd.Function):
+    """Only what needs the step before stays in the loops: six operations forward and three back."""
+
+    @staticmethod
+    def forward(ctx: Any, from_input: Sequence, first: Vectors, weight: Tensor, bias: Tensor) -> Sequence:
+        time, rows, size = len(from_input), *first.shape
+        from_state = torch.empty_like(from_input)
+        gates, new = first.new_empty(time, rows, 2 * size), first.new_empty(time, rows, size)
+        states = first.new_empty(time + 1, rows, size)
+        states[0] = first
+        halves = [2 * size, size]
+        weight_t = weight.t().contiguous()
+        sequences = (
+            *(states[:-1], states[1:], from_state, gates, new),
+            *(*from_input.split(halves, -1), *from_state.split(halves, -1), *gates.chunk(2, -1)),
+        )
+        for h, next_h, from_h, rz, n, x_rz, x_n, h_rz, h_n, r, z in zip(*sequences, strict=True):
+            torch.addmm(bias, h, weight_t, out=from_h)
+            torch.add(x_rz, h_rz, out=rz).sigmoid_()
+            torch.addcmul(x_n, r, h_n, out=n).tanh_()
+            torch.lerp(n, h, z, out=next_h)
+        ctx.save_for_backward(states, gates, new, from_state, weight)
+        return states[1:]
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, incoming: Sequence) -> tuple[Tensor, ...]:
+        states, gates, n, from_state, weight = ctx.saved_tensors
+        time, rows, size = n.shape
+        r, z = gates.chunk(2, -1)
+        # The slope of each h with respect to each gate's input does not depend on later steps.
+        through_n = torch.ops.aten.tanh_backward(1 - z, n)
+        slopes = n.new_empty(time, rows, 3, size)
+        sigmoid_slope = torch.ops.aten.sigmoid_backward.grad_input
+        sigmoid_slope(through_n * from_state[..., 2 * size :], r, grad_input=slopes[:, :, 0])
+        sigmoid_slope(states[:-1] - n, z, grad_input=slopes[:, :, 1])
+        torch.mul(through_n, r, out=slopes[:, :, 2])
+
+        d_states = torch.cat([torch.zeros_like(incoming[:1]), incoming])
+        d_gates = slopes.view(time, rows, 3 * size)
+        steps = zip(d_states[:-1], d_states[1:], d_states[1:, :, None], slopes, d_gates, z, strict=True)
+        for d_before, d_h, d_h_per_gate, slope, d_gate, kept in reversed(list(steps)):
+            slope.mul_(d_h_per_gate)
+            d_before.addcmul_(d_h, kept).addmm_(d_gate, weight)
+
+        d_weight, d_bias = d_gates.flatten(0, 1).t() @ states[:-1].flatten(0, 1), d_gates.sum((0, 1))
+        torch.mul(through_n, d_states[1:], out=slopes[:, :, 2])  # the input reaches n without passing r
+        return d_gates, d_states[0], d_weight, d_bias

@@ -1,0 +1,54 @@
+"""The shape of a model."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from seq2seq.errors import require
+from seq2seq.options import check_fields, number
+
+TRANSLATOR_ONLY = ("encoder_size", "encoder_layers", "bidirectional", "attention", "heads", "feedback")
+LANGUAGE_MODEL_ONLY = ("window", "carry_state")
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The network. A language model is a translator's decoder without the encoder."""
+
+    cell: Literal["gru", "lstm"] = "lstm"
+    """The recurrent cell, in the encoder and the decoder."""
+    embedding_size: int = number(256, 1, 4096)
+    """The length of each row of E."""
+    hidden_size: int | None = number(None, 1, 8192)
+    """The size of the decoder's state. By default 256 for a translator and 512 for a language model."""
+    decoder_layers: int = number(1, 1, 16)
+    """Recurrent layers in the decoder. Those above the first also read what attention found."""
+    encoder_size: int | None = number(None, 1, 8192)
+    """The size of the encoder's state in each direction. By default the decoder's."""
+    encoder_layers: int = number(1, 1, 16)
+    """Recurrent layers in the encoder."""
+    bidirectional: bool = True
+    """Read the source backwards as well as forwards."""
+    attention: bool = True
+    """Let the decoder look back at the source. Without it, the encoder's last state is the whole sentence."""
+    heads: int = number(4, 1, 64)
+    """The places that attention looks at in one step."""
+    feedback: bool = True
+    """Feed the decoder the token that it last produced. Without it, every step is fed sos."""
+    feedforward_size: int = number(512, 0, 32768)
+    """The width of a hidden layer before the softmax. 0 leaves it out."""
+    tie_embeddings: bool = True
+    """Use E as the output layer too. Otherwise that has its own weights, as wide as the decoder's state."""
+    window: int = number(64, 1, 4096)
+    """A language model's BPTT is truncated after this many tokens; the state goes on."""
+    carry_state: bool = False
+    """Carry a language model's state from each line to the next, as through one long document."""
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        require(
+            not self.attention or self.embedding_size % self.heads == 0,
+            f"--embedding-size {self.embedding_size} must be a multiple of --heads {self.heads}.",
+        )
+
+    def state_size(self, translates: bool) -> int:
+        return self.hidden_size or (256 if translates else 512)

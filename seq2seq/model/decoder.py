@@ -1,0 +1,83 @@
+"""The one decoder. With a memory it translates, and without one it is a language model."""
+
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+from seq2seq.model.attention import Attention, Memory
+from seq2seq.model.cells import CELLS, CellState, Sequence
+from seq2seq.model.config import ModelConfig
+from seq2seq.model.layers import Dropout
+
+
+class DecoderState(NamedTuple):
+    layers: tuple[CellState, ...]
+    memory: Memory | None
+    position: int = 0
+    """How many tokens have been fed."""
+
+    def select(
+        self, rows: Int[Tensor, " new_rows"], inputs: Int[Tensor, " kept"] | None = None
+    ) -> "DecoderState":
+        layers = tuple(tuple(vector.index_select(0, rows) for vector in layer) for layer in self.layers)
+        memory = self.memory.select(inputs) if self.memory and inputs is not None else self.memory
+        return DecoderState(layers, memory, self.position)
+
+
+class Decoder(nn.Module):
+    """h = RNN(E y), context = attention(h), features = readout(h, context).
+
+    The first layer never reads the context. So attention lies outside its loop over time, and under
+    teacher forcing runs for all steps at once.
+    """
+
+    def __init__(self, config: ModelConfig, size: int, attention: Attention | None, dropout: Dropout) -> None:
+        super().__init__()
+        with_context = size + (config.embedding_size if attention else 0)
+        inputs = [config.embedding_size] + [with_context] * (config.decoder_layers - 1)
+        self.cells = nn.ModuleList(CELLS[config.cell](width, size) for width in inputs)
+        self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in inputs)
+        self.attention, self.dropout = attention, dropout
+        self.size = config.embedding_size if config.tie_embeddings else size
+        self.readout = nn.Linear(with_context, self.size)
+        self.feedforward = (
+            _feedforward(self.size, config.feedforward_size) if config.feedforward_size else None
+        )
+        self.final_norm = nn.LayerNorm(self.size)
+        nn.init.constant_(self.final_norm.weight, 0.5)
+
+    def unroll(self, x: Sequence, state: DecoderState) -> tuple[Sequence, DecoderState, Tensor | None]:
+        """Feed embedded tokens. Returns each step's features, the state after the last, and attention."""
+        attention, memory = self.attention, state.memory
+        h, layers, contexts, weights = x, [], [], None
+        if attention and memory:
+            places = attention.places(state.position, len(x))
+            x = attention.with_countdown(x, memory, places)
+        for depth, (cell, norm, own) in enumerate(zip(self.cells, self.norms, state.layers, strict=True)):
+            outputs, own = cell(x, own)
+            layers.append(own)
+            h = h + norm(outputs) if depth else norm(outputs)
+            if attention and memory and depth == 0:
+                context, weights = attention(h, memory, places)
+                contexts = [context]
+            x = self.dropout(torch.cat([h, *contexts], -1) if contexts else h)
+        features = self.readout(x)
+        if self.feedforward:
+            features = features + self.feedforward(features)
+        return (
+            self.final_norm(features),
+            DecoderState(tuple(layers), memory, state.position + len(x)),
+            weights,
+        )
+
+    def step(
+        self, x: Float[Tensor, "rows size"], state: DecoderState
+    ) -> tuple[Float[Tensor, "rows features"], DecoderState, Float[Tensor, "rows heads source"] | None]:
+        features, state, weights = self.unroll(x[None], state)
+        return features[0], state, None if weights is None else weights.transpose(1, 2).flatten(0, 1)
+
+
+def _feedforward(size: int, width: int) -> nn.Module:
+    return nn.Sequential(nn.LayerNorm(size), nn.Linear(size, width), nn.ReLU(), nn.Linear(width, size))

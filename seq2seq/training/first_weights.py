@@ -1,0 +1,103 @@
+"""Starts a network from what counting can tell in a second, so that training need not find it out.
+
+The output bias starts at the tokens' frequencies. In a translator, a source token's row of E starts near
+the rows of its likely translations, and the readout passes on what attention finds. So as soon as a head
+looks at the right word, the softmax favours that word's translation.
+"""
+
+import math
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn import functional as F
+
+from seq2seq.data.batching import Batches, in_memory
+from seq2seq.data.examples import Examples, Sequences
+from seq2seq.model.network import Seq2Seq
+from seq2seq.tokens import EOS
+
+_MOST_EXAMPLES = 60_000
+_MOST_LINKS = 40_000_000  # pairs of a source token and a target token in one example
+_MOST_TOKENS = 6000  # on each side; rarer ones keep their random rows
+_ROUNDS = 3
+_ROW_LENGTH, _SIMILARITY_SHARE, _READOUT_GAIN = 0.7, 0.6, 0.5
+_RARE = 5.0  # added to counts, so that one sighting is not taken for certainty
+
+
+@torch.no_grad()
+def start_from_counts(network: Seq2Seq, examples: Examples) -> None:
+    sample = _sample(examples)
+    counts = torch.from_numpy(np.bincount(sample.target.ids, minlength=len(network.output.bias))) + 1.0
+    counts[EOS] += len(sample)
+    network.output.bias.copy_((counts / counts.sum()).log())
+    if sample.source is None:
+        return
+    embedding = network.embedding.weight
+    sources, targets = _commonest(sample.source), _commonest(sample.target)
+    alignments = _expected_alignments(sample, sources, targets, len(embedding))
+    source_counts, target_counts = alignments.sum(1, keepdim=True), alignments.sum(0)[:, None]
+
+    alignments /= (target_counts.t() + _RARE).sqrt()
+    similar = _leading_directions((alignments / (source_counts + _RARE).sqrt()).sqrt_(), embedding.shape[1])
+    rows = F.normalize(embedding)
+    target_rows = F.normalize(rows[targets].lerp(similar, _SIMILARITY_SHARE))
+    # A token that both sides use, such as a name, gets a mean weighted by its counts.
+    rows[targets] += target_counts * target_rows
+    rows[sources] += source_counts * F.normalize(alignments @ target_rows)
+    embedding.copy_(_ROW_LENGTH * F.normalize(rows))
+    if network.decoder.attention and network.config.tie_embeddings:
+        network.decoder.readout.weight[:, network.state_size :].diagonal().add_(_READOUT_GAIN)
+
+
+def _sample(examples: Examples) -> Examples:
+    """Examples spread evenly over the corpus."""
+    source, target = examples.source, examples.target
+    links = int(target.lengths @ source.lengths) if source else 0
+    stride = math.ceil(max(len(examples) / _MOST_EXAMPLES, links / _MOST_LINKS))
+    if stride == 1:
+        return examples
+    chosen = range(0, len(examples), stride)
+    return Examples(
+        in_memory([source[i] for i in chosen]) if source else None, in_memory([target[i] for i in chosen])
+    )
+
+
+def _commonest(sequences: Sequences) -> Int[Tensor, " tokens"]:
+    counts = np.bincount(sequences.ids, minlength=EOS + 1)
+    counts[EOS] = len(sequences)
+    return torch.from_numpy(np.argsort(-counts, kind="stable")[: min(_MOST_TOKENS, np.count_nonzero(counts))])
+
+
+def _expected_alignments(
+    examples: Examples, sources: Int[Tensor, " s"], targets: Int[Tensor, " t"], vocabulary_size: int
+) -> Float[Tensor, "s t"]:
+    """How often each source token gave each target token, by IBM Model 1 (Brown et al. 1993)."""
+    # Row 0 and column 0 of the table take padding and the rare tokens.
+    row, column = torch.zeros(2, vocabulary_size, dtype=torch.int32)
+    row[sources] = torch.arange(1, len(sources) + 1, dtype=torch.int32) * (len(targets) + 1)
+    column[targets] = torch.arange(1, len(targets) + 1, dtype=torch.int32)
+    batches, links = Batches(examples, 4096, window=1, carry_state=False), []
+    for batch in map(batches.build, batches.plan()):
+        assert batch.source is not None
+        sentences = batch.positions % batch.source.shape[1]
+        links.append(row[batch.source.t()][sentences] + column[batch.targets][:, None])
+
+    counts = torch.ones(len(sources) + 1, len(targets) + 1)
+    table = torch.empty_like(counts)
+    for _ in range(_ROUNDS):
+        counts[0] = counts[:, 0] = 0
+        torch.div(counts, counts.sum(1, keepdim=True) + 1, out=table)  # p(target | source)
+        counts.zero_()
+        for cells in links:  # each target token is shared out among its sentence's source tokens
+            shares = F.normalize(table.view(-1).index_select(0, cells.view(-1)).view(cells.shape), p=1)
+            counts.view(-1).index_add_(0, cells.view(-1), shares.view(-1))
+    return counts[1:, 1:]
+
+
+def _leading_directions(matrix: Float[Tensor, "s t"], size: int) -> Float[Tensor, "t size"]:
+    """Unit vectors that are alike for columns that are alike. The first direction is only frequency."""
+    directions = torch.svd_lowrank(matrix, min(size + 1, *matrix.shape), niter=1)[2][:, 1:]
+    rotation = torch.linalg.qr(torch.randn(size, size)).Q  # spreads them over all of the heads
+    return F.normalize(directions @ rotation[: directions.shape[1]])

@@ -1,0 +1,70 @@
+"""One update: teacher forcing, cross-entropy, BPTT and a step of the optimiser."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seq2seq.data.batching import Batches, Plan
+from seq2seq.kernels import hardware
+from seq2seq.model.network import Carried, Seq2Seq
+from seq2seq.training.config import TrainingConfig
+from seq2seq.training.optimizer import Optimizer
+from seq2seq.training.team import Team
+
+
+class Learner:
+    """Each batch's rows are shared out among the team's processes and the accumulated parts."""
+
+    def __init__(self, network: Seq2Seq, batches: Batches, config: TrainingConfig, team: Team) -> None:
+        self.network, self.batches, self.config, self.team = network, batches, config, team
+        self.device = network.embedding.weight.device
+        self.forward = team.in_parallel(network)
+        self.optimizer = Optimizer(network, config)
+        self.random = network.dropout.generator = torch.Generator(self.device)
+        self.carried: list[Carried] = [()] * config.accumulate
+        """For each part, the decoder's state at the end of the last batch."""
+
+    def update(self, plan: Plan, step: int, learning_rate: float) -> tuple[Tensor, Tensor]:
+        """Returns this process's summed loss and the gradient's norm, both still on the device."""
+        config, team = self.config, self.team
+        # The team's gradients are averaged, so this makes the loss a mean over all of the batch's tokens.
+        weight = self.optimizer.loss_scale * (team.size / plan.tokens)
+        total = torch.zeros((), device=self.device)
+        for index in range(config.accumulate):
+            part = team.rank * config.accumulate + index
+            batch = self.batches.build(plan.part(part, team.size * config.accumulate)).to(self.device)
+            self._seed(step, part)
+            waits = team.size > 1 and index + 1 < config.accumulate
+            with self.forward.no_sync() if waits else nullcontext():  # type: ignore[operator]
+                with hardware.autocast(self.device, config.precision):
+                    loss, plain, state = self.forward(batch, self.carried[index], config.label_smoothing)
+                (loss * weight).backward()
+            # Detaching is what truncates BPTT.
+            self.carried[index] = tuple(tuple(v.detach().nan_to_num() for v in layer) for layer in state)
+            total += plain
+        return total, self.optimizer.step(step, learning_rate)
+
+    def _seed(self, step: int, part: int) -> None:
+        """Dropout depends on the step alone, so there is no random state to save."""
+        seed = np.random.SeedSequence([self.config.seed, step, part]).generate_state(1)[0]
+        self.random.manual_seed(int(seed))
+
+    def state(self) -> dict[str, Tensor]:
+        """Every process must call this."""
+        stacked = [{str(i): torch.stack(layer).cpu() for i, layer in enumerate(own)} for own in self.carried]
+        parts = [own for share in self.team.gathered(stacked) for own in share]
+        groups = {"weights": self.network.state_dict(), "optimizer": self.optimizer.state()}
+        groups |= {f"carried{part}": own for part, own in enumerate(parts)}
+        return {f"{group}/{name}": t for group, tensors in groups.items() for name, t in tensors.items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        def group(name: str) -> dict[str, Tensor]:
+            return {key.split("/")[1]: tensor for key, tensor in state.items() if key.split("/")[0] == name}
+
+        self.network.load_state_dict(group("weights"))
+        self.optimizer.restore(group("optimizer"))
+        for index in range(self.config.accumulate):
+            own = group(f"carried{self.team.rank * self.config.accumulate + index}")
+            self.carried[index] = tuple(own[str(i)].to(self.device).unbind() for i in range(len(own)))

@@ -1,0 +1,123 @@
+"""The training loop. It is the same for a translator and a language model."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict
+
+import torch
+
+from seq2seq.data.batching import Plan
+from seq2seq.errors import require
+from seq2seq.training.folder import RunFolder
+from seq2seq.training.learner import Learner
+from seq2seq.training.monitor import Monitor
+from seq2seq.training.schedule import Progress, Schedule
+from seq2seq.training.validation import Validator
+
+_REPORT_EVERY = 10  # steps; reading the loss makes a GPU wait
+_CHECKPOINT_EVERY = 300  # seconds, where validations are further apart than that
+_LONGEST_STREAK = 20
+
+
+class Trainer:
+    def __init__(
+        self, learner: Learner, validator: Validator, folder: RunFolder, progress: Progress, started: float
+    ) -> None:
+        """`started` is when this command began, by `time.monotonic`."""
+        self.learner, self.validator, self.folder, self.progress = learner, validator, folder, progress
+        self.config, self.team = learner.config, learner.team
+        self.schedule = Schedule(self.config, learner.batches.tokens)
+        self.origin = started - progress.seconds
+        self.saved_at = progress.seconds
+        self.monitor: Monitor | None = None
+        self.unreported: list[tuple[torch.Tensor, int]] = []
+
+    def run(self) -> int:
+        """Train to the end and return 0; or save, and return the number of the signal that asked to stop."""
+        progress, schedule = self.progress, self.schedule
+        with _caught_signals() as signals, ExitStack() as stack:
+            self._tick(signals)
+            if self.team.leads:
+                spent = schedule.spent(progress) if self.config.budget else None
+                self.monitor = stack.enter_context(closing(Monitor(self.folder.events, progress, spent)))
+            for plan in self._plans():
+                rate = schedule.learning_rate(progress)
+                self.learner.network.dropout.rate = schedule.dropout(progress)
+                loss, norm = self.learner.update(plan, progress.step, rate)
+                progress.step, progress.batch = progress.step + 1, progress.batch + 1
+                progress.tokens += plan.tokens
+                self.unreported.append((loss, plan.tokens))
+                stop = self._tick(signals)
+                validating = schedule.validation_is_due(progress)
+                if validating or progress.step % _REPORT_EVERY == 0:
+                    self._report(learning_rate=rate, gradient_norm=norm.item())
+                if validating:
+                    self._validate_and_save(signals)
+                elif stop or progress.seconds > self.saved_at + _CHECKPOINT_EVERY:
+                    self.save_checkpoint()
+                    if not progress.best:  # even before the first validation, there is then a model to try
+                        self._save_weights()
+                if progress.finished or stop:
+                    break
+        return 0 if progress.finished else stop
+
+    def save_checkpoint(self) -> None:
+        checkpoint, self.saved_at = (self.learner.state(), asdict(self.progress)), self.progress.seconds
+        self.team.by_leader(lambda: self.folder.save_checkpoint(self.progress.step, checkpoint))
+
+    def _plans(self) -> Iterator[Plan]:
+        progress = self.progress
+        while True:
+            yield from self.learner.batches.plan((self.config.seed, progress.epoch))[progress.batch :]
+            progress.epoch, progress.batch = progress.epoch + 1, 0
+
+    def _tick(self, signals: list[int]) -> int:
+        """Agree on the time and on any signal, so that all of the team take the same turns."""
+        self.progress.seconds, stop = self.team.largest(
+            time.monotonic() - self.origin, max(signals, default=0)
+        )
+        return int(stop)
+
+    def _report(self, **scalars: float) -> None:
+        require(
+            self.learner.optimizer.skipped.item() < _LONGEST_STREAK,
+            f"The last {_LONGEST_STREAK} gradients were not finite, so none was applied. "
+            "Go on with --resume and a lower --learning-rate, or --precision float32.",
+        )
+        losses, counts = zip(*self.unreported, strict=True)
+        self.unreported = []
+        loss = sum(self.team.gathered(torch.stack(losses).sum().item())) / sum(counts)
+        if self.monitor:
+            self.monitor.trained(self.progress, self.schedule.spent(self.progress), loss, **scalars)
+
+    def _validate_and_save(self, signals: list[int]) -> None:
+        progress, began = self.progress, self.progress.seconds
+        scores, samples = self.team.by_leader(self.validator)
+        if self.monitor:
+            self.monitor.validated(progress, scores, samples)
+        if self.schedule.record(progress, scores):
+            progress.samples, self.validator.model.scores = samples, scores
+            self._save_weights()
+        self._tick(signals)
+        progress.closing_seconds = progress.seconds - began
+        progress.finished = self.schedule.decay(progress) == 0
+        self.save_checkpoint()
+
+    def _save_weights(self) -> None:
+        self.team.by_leader(lambda: self.validator.model.save_weights(self.folder.path))
+
+
+@contextmanager
+def _caught_signals() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM are only noted, so that they take effect between two updates."""
+    caught: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {number: signal.signal(number, lambda n, _: caught.append(n)) for number in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -1,0 +1,117 @@
+"""From gradients to new weights: clipping, skipping what is not finite, and the update rules."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from seq2seq.model.network import Seq2Seq
+from seq2seq.training.config import TrainingConfig
+
+_MOMENTUM, _SQUARES_DECAY, _GRAM_DECAY = 0.8, 0.98, 0.95
+_ADAM_RMS = 0.2  # the usual size of Adam's update, so that one learning rate serves both rules
+_REFRESH_EVERY = 10
+_DAMPING = 1e-4
+
+
+class Whitened(torch.optim.Optimizer):
+    """ΔW ∝ -M (Σ GᵀG)^-½, for gradients G with momentum M: one-sided Shampoo (Gupta et al. 2018).
+
+    A layer's inputs are strongly correlated, so a plain gradient moves it along a few directions only.
+    This evens the directions out, as Muon does. But the inverse root changes slowly and is reused, so a
+    step costs two matrix products in place of Muon's fifteen.
+    """
+
+    found_inf: Tensor
+    grad_scale: Tensor
+
+    def __init__(self, matrices: Iterable[Tensor], weight_decay: float, precision: str) -> None:
+        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay, "step": 0})
+        self.dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        refresh = group["step"] < _REFRESH_EVERY or group["step"] % _REFRESH_EVERY == 0
+        taken = 1 - self.found_inf  # 0 leaves everything as it was, without asking the device
+        for weight in group["params"]:
+            state, gradient = self.state[weight], weight.grad.div_(self.grad_scale).nan_to_num_(0, 0, 0)
+            if not state:
+                state["momentum"] = torch.zeros_like(weight)
+                state["gram"] = weight.new_zeros(weight.shape[1], weight.shape[1])
+            rounded = gradient.to(self.dtype)
+            state["gram"].lerp_((rounded.t() @ rounded).float(), (1 - _GRAM_DECAY) * taken)
+            if refresh:
+                state["root"] = _inverse_root(state["gram"])
+            state["momentum"].lerp_(gradient, (1 - _MOMENTUM) * taken)
+            ahead = gradient.lerp_(state["momentum"], _MOMENTUM)  # Nesterov's momentum
+            update = (ahead.to(self.dtype) @ state["root"].to(self.dtype)).float()
+            rate, rms = group["lr"] * taken, (update.flatten().dot(update.flatten()) / update.numel()).sqrt()
+            weight.mul_(1 - rate * group["weight_decay"])
+            weight.addcmul_(update, -rate * _ADAM_RMS / rms.clamp(min=1e-20))
+
+
+def _inverse_root(gram: Float[Tensor, "size size"]) -> Float[Tensor, "size size"]:
+    unit = gram / gram.diagonal().mean().clamp(min=1e-30)
+    damped = unit.cpu() + _DAMPING * torch.eye(len(gram))  # not every device has eigh
+    values, vectors = (part.to(gram.device) for part in torch.linalg.eigh(damped))
+    return (vectors * values.clamp(min=_DAMPING).rsqrt()) @ vectors.t()
+
+
+class Optimizer:
+    """Linear layers take the chosen rule. Embeddings, the output layer, biases and gains take AdamW."""
+
+    def __init__(self, network: Seq2Seq, config: TrainingConfig) -> None:
+        self.parameters, self.clip = list(network.parameters()), config.clip
+        layers = [m for m in network.modules() if isinstance(m, nn.Linear) and m is not network.output]
+        matrices = [layer.weight for layer in layers if config.optimizer == "whitened"]
+        rest = [p for p in self.parameters if not any(p is matrix for matrix in matrices)]
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in rest if p.ndim > 1], "weight_decay": config.weight_decay},
+            {"params": [p for p in rest if p.ndim == 1], "weight_decay": 0.0},
+        ]
+        self.rules: list[Any] = [torch.optim.AdamW(groups, betas=(_MOMENTUM, _SQUARES_DECAY), fused=True)]
+        if matrices:
+            self.rules.append(Whitened(matrices, config.weight_decay, config.precision))
+        self.scales_loss = config.precision == "float16"
+        self.loss_scale = self.parameters[0].new_tensor(1024.0 if self.scales_loss else 1.0)
+        """Keeps float16 gradients from underflowing."""
+        self.skipped = self.parameters[0].new_zeros(())
+        """How many updates in a row were not finite."""
+
+    def step(self, step: int, learning_rate: float) -> Float[Tensor, ""]:
+        """Update the weights, unless the gradient is not finite. Returns its norm before clipping."""
+        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=True) / self.loss_scale
+        failed = norm.isfinite().logical_not().float()
+        divisor = self.loss_scale * (norm / self.clip).clamp(min=1)
+        for rule in self.rules:
+            rule.found_inf, rule.grad_scale = failed, divisor  # as torch.amp.GradScaler passes them
+            for group in rule.param_groups:
+                group.update(lr=learning_rate, step=step)
+            rule.step()
+            rule.zero_grad()
+        self.skipped = (self.skipped + 1) * failed
+        if self.scales_loss:
+            self.loss_scale = self.loss_scale * torch.where(failed > 0, 0.5, 1.0005)
+        return norm
+
+    def state(self) -> dict[str, Tensor]:
+        state = {"loss_scale": self.loss_scale, "skipped": self.skipped}
+        for number, rule in enumerate(self.rules):
+            for index, own in rule.state_dict()["state"].items():
+                state |= {f"{number}.{index}.{name}": tensor for name, tensor in own.items()}
+        return state
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.skipped.copy_(state.pop("skipped"))
+        self.loss_scale.copy_(state.pop("loss_scale"))
+        nested: list[dict[int, dict[str, Tensor]]] = [defaultdict(dict) for _ in self.rules]
+        for key, tensor in state.items():
+            number, index, name = key.split(".")
+            nested[int(number)][int(index)][name] = tensor
+        for rule, own in zip(self.rules, nested, strict=True):
+            rule.load_state_dict(rule.state_dict() | {"state": dict(own)})

@@ -1,0 +1,87 @@
+"""A training run from start to finish, as the command and the Python API both make it."""
+
+import shlex
+import signal
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from seq2seq.console import say
+from seq2seq.inference.language_model import LanguageModel
+from seq2seq.inference.loading import load
+from seq2seq.inference.translator import Translator
+from seq2seq.training.intent import Intent
+from seq2seq.training.loop import Trainer
+from seq2seq.training.monitor import describe
+from seq2seq.training.setup import Setup
+from seq2seq.training.team import Team
+
+
+def train(preset: str | None = None, **options: Any) -> Translator | LanguageModel | None:
+    """Do what the train command does, and return the best model (None after a dry run).
+
+    The options are the command's flags, as in `train(source="a.en", target="a.ur", minutes=5)`.
+    """
+    folder = run_training(Intent.of(preset, options), time.monotonic())
+    return load(folder, device=options.get("device") or "auto") if folder else None
+
+
+def run_training(intent: Intent, started: float) -> Path | None:
+    """`started` is when the command began. Returns the run's folder, if this process wrote it."""
+    with Team.assembled() as team, ExitStack() as stack:
+        setup = Setup(intent, team)
+        if team.leads:
+            say(f"{setup.corpus.report}\n{intent.preset.note}".strip())
+        if intent.launch.dry_run:
+            return None
+        trainer = setup.trainer(stack, started)
+        if team.leads:
+            _introduce(trainer)
+        stopped_by = 0 if trainer.progress.finished else trainer.run()
+        if team.leads:
+            (_explain_stop if stopped_by else _conclude)(trainer)
+    if stopped_by == signal.SIGINT:
+        raise KeyboardInterrupt
+    if stopped_by:
+        sys.exit(128 + stopped_by)
+    return intent.folder.path if team.leads else None
+
+
+def _introduce(trainer: Trainer) -> None:
+    card, progress, folder = trainer.validator.model.card, trainer.progress, trainer.folder.path
+    if progress.finished:
+        say(
+            f"The run in {folder} is finished. To extend it, give a larger --steps or --epochs, or --minutes."
+        )
+        return
+    doing = f"Resuming at step {progress.step:,}" if progress.step else "Training"
+    weights = sum(parameter.numel() for parameter in trainer.learner.network.parameters())
+    say(
+        f"{doing}: {card.model.cell.upper()} "
+        f"{card.kind}, {weights / 1e6:.1f}M weights, {trainer.config.precision} on {trainer.learner.device}, "
+        f"in {folder}"
+    )
+
+
+def _explain_stop(trainer: Trainer) -> None:
+    command = _command("train", "--resume", "--out", str(trainer.folder.path))
+    say(f"Saved at step {trainer.progress.step:,}. Go on with: {command}")
+
+
+def _conclude(trainer: Trainer) -> None:
+    progress, folder = trainer.progress, str(trainer.folder.path)
+    print(f"Best in validation: {describe(progress.best)}", *progress.samples, sep="\n")
+    if trainer.validator.sources:
+        command = _command("translate", "--model", folder, trainer.validator.sources[0])
+    else:
+        command = _command("generate", "--model", folder)
+    print(f"Next: {command}\n      tensorboard --logdir {shlex.quote(folder)}")
+
+
+def _command(name: str, *arguments: str) -> str:
+    """As the user would type it: by script if this run began that way."""
+    script = Path(sys.argv[0]).parent / f"{name}.py"
+    by_script = Path(sys.argv[0]).name == "train.py" and script.exists()
+    return shlex.join([*(["python", str(script)] if by_script else ["seq2seq", name]), *arguments])

@@ -1,0 +1,97 @@
+"""How far a run has come, and the learning rate and dropout that follow from that."""
+
+from dataclasses import dataclass, field
+
+from seq2seq.training.config import TrainingConfig
+
+_WARM_UP_STEPS, _WARM_UP_SHARE = 100, 0.05
+_DECAY_SHARE = 0.7
+_PLATEAU_DECAY_SHARE = 0.25
+_TIMING_SHARE = 0.4  # by here a budget in minutes validates once, to learn how long the last one will take
+_LAST_SHARE = 0.95  # after this, the last validation is too near for another
+_DROPOUT_PER_EPOCH, _MOST_DROPOUT = 0.05, 0.3
+
+
+@dataclass
+class Progress:
+    """With the weights, the optimiser and the carried state, all that a resumed run needs."""
+
+    step: int = 0
+    epoch: int = 0
+    batch: int = 0
+    """The next batch's place in its epoch."""
+    tokens: int = 0
+    seconds: float = 0.0
+    """What the run's commands have taken so far."""
+    budget: dict[str, float] = field(default_factory=dict)
+    deadline: float | None = None
+    """The value of `seconds` at which a budget in minutes ends."""
+    closing_seconds: float = 0.0
+    """What the last validation and checkpoint took."""
+    best: dict[str, float] = field(default_factory=dict)
+    """The scores of the weights that are kept."""
+    samples: list[str] = field(default_factory=list)
+    """Some of their outputs."""
+    lowest_loss: float | None = None
+    stale: int = 0
+    """Validations since the last improvement."""
+    plateau_step: int | None = None
+    finished: bool = False
+
+
+class Schedule:
+    """Warm-up, a constant rate, then a straight decay to zero that the budget or a plateau starts."""
+
+    def __init__(self, config: TrainingConfig, epoch_tokens: int) -> None:
+        self.config, self.epoch_tokens = config, epoch_tokens
+
+    def spent(self, progress: Progress) -> float:
+        """The share of the budget that is used up; 0 if there is none."""
+        if self.config.steps:
+            return progress.step / self.config.steps
+        if self.config.epochs:
+            return progress.tokens / (self.config.epochs * self.epoch_tokens)
+        if progress.deadline:
+            reserve = 1.25 * progress.closing_seconds + 1.5  # the last validation, and leaving Python
+            return progress.seconds / max(progress.deadline - reserve, 1e-9)
+        return 0.0
+
+    def decay(self, progress: Progress) -> float:
+        """Falls from 1 to 0, where the run ends."""
+        left = min(1.0, (1 - self.spent(progress)) / _DECAY_SHARE)
+        if progress.plateau_step:
+            length = max(1.0, _PLATEAU_DECAY_SHARE * progress.plateau_step)
+            left = min(left, 1 - (progress.step - progress.plateau_step) / length)
+        return max(0.0, left)
+
+    def learning_rate(self, progress: Progress) -> float:
+        warm = max((progress.step + 1) / _WARM_UP_STEPS, self.spent(progress) / _WARM_UP_SHARE)
+        return self.config.learning_rate * min(warm, self.decay(progress))
+
+    def dropout(self, progress: Progress) -> float:
+        """Text seen once cannot be memorised, so a short run spends nothing on guarding against that."""
+        if self.config.dropout is not None:
+            return self.config.dropout
+        return min(_MOST_DROPOUT, _DROPOUT_PER_EPOCH * progress.epoch)
+
+    def validation_is_due(self, progress: Progress) -> bool:
+        spent = self.spent(progress)
+        on_schedule = progress.step % (self.config.validate_every or 1) == 0
+        untimed = bool(progress.deadline) and not progress.closing_seconds and spent > _TIMING_SHARE
+        return self.decay(progress) == 0 or ((on_schedule or untimed) and spent < _LAST_SHARE)
+
+    def record(self, progress: Progress, scores: dict[str, float]) -> bool:
+        """Note a validation, and say whether it is the best. chrF decides where there is one."""
+        merit, sign = ("chrf", 1) if "chrf" in scores else ("loss", -1)
+        is_best = not progress.best or sign * scores[merit] >= sign * progress.best[merit]
+        lower_loss = progress.lowest_loss is None or scores["loss"] < progress.lowest_loss
+        progress.stale = (
+            0 if lower_loss or (is_best and scores[merit] != progress.best[merit]) else progress.stale + 1
+        )
+        if is_best:
+            progress.best = scores
+        if lower_loss:
+            progress.lowest_loss = scores["loss"]
+        if 0 < self.config.patience <= progress.stale and not progress.plateau_step:
+            progress.plateau_step = progress.step
+        return is_best

@@ -1,0 +1,137 @@
+"""From an intent to a trainer that is ready for its next step, whether the run is new or resumed."""
+
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+
+from seq2seq.console import say
+from seq2seq.data.batching import Batches
+from seq2seq.data.prepare import PreparedCorpus, prepare
+from seq2seq.data.tokenizer import Tokenizer
+from seq2seq.errors import require
+from seq2seq.inference.card import Card, damaged
+from seq2seq.inference.saved import SavedModel
+from seq2seq.kernels import hardware
+from seq2seq.training import recipe, resuming
+from seq2seq.training.config import CORPUS_LISTS, Options, RunConfig, layered
+from seq2seq.training.first_weights import start_from_counts
+from seq2seq.training.intent import Intent
+from seq2seq.training.learner import Learner
+from seq2seq.training.loop import Trainer
+from seq2seq.training.schedule import Progress
+from seq2seq.training.team import Team
+from seq2seq.training.validation import Validator
+
+
+class Setup:
+    """Only the leader reads or writes run folders, so the other machines of a team need not see them."""
+
+    def __init__(self, intent: Intent, team: Team) -> None:
+        self.intent, self.folder, self.team = intent, intent.folder, team
+        self.resumes = team.by_leader(lambda: intent.resumes)
+        self.parent = team.by_leader(self._model_to_start_from)
+        self.saved, self.saved_data = team.by_leader(self.folder.load_record) if self.resumes else ({}, {})
+        tokenizer = team.by_leader(self._tokenizer_to_reuse)
+        self.config = RunConfig.of(layered(intent.preset.options, self._inherited(tokenizer), intent.given))
+        self.device = team.own_device(hardware.choose_device(self.config.training.device))
+        self.corpus: PreparedCorpus = prepare(self.config.corpus, self.config.vocabulary, tokenizer)
+        self.config = recipe.resolved(self.config, self.corpus.train, self.device)
+
+    def trainer(self, stack: ExitStack, started: float) -> Trainer:
+        """The folder stays locked until the stack closes."""
+        team, config, data = self.team, self.config, resuming.describe_data(self.corpus, self.team.size)
+        require(len(set(team.gathered(self.corpus.fingerprint))) == 1, "Give every machine the same corpus.")
+        if self.resumes:
+            resuming.refuse_changed_data(data, self.saved_data, str(self.folder.path))
+        team.by_leader(lambda: self._claim_folder(stack))
+        hardware.keep_freed_memory()
+        if config.training.threads:
+            torch.set_num_threads(config.training.threads)
+
+        model = self._model()
+        model.network.to(self.device).train()
+        tokens = (config.training.batch_tokens or 1) * config.training.accumulate * team.size
+        batches = Batches(self.corpus.train, tokens, config.model.window, config.model.carry_state)
+        learner = Learner(model.network, batches, config.training, team)
+        validator = Validator(model, self.corpus, config.training.precision)
+        trainer = Trainer(learner, validator, self.folder, self._progress(learner), started)
+        if not self.resumes:
+            team.by_leader(lambda: self.folder.begin(model))
+        trainer.save_checkpoint()  # before the record, so that a run with a record can always resume
+        team.by_leader(lambda: self.folder.save_record(self._portable_options(), data))
+        return trainer
+
+    def _claim_folder(self, stack: ExitStack) -> None:
+        stack.enter_context(self.folder.locked())
+        require(
+            self.intent.resumes == self.resumes, f"A run has just begun in {self.folder.path}. Try again."
+        )
+        self.intent.refuse_to_overwrite()
+        if self.intent.launch.resume and not self.resumes:
+            say(f"{self.folder.path} has nothing to resume yet, so the run starts from its beginning.")
+
+    def _model_to_start_from(self) -> SavedModel | None:
+        name = self.intent.launch.init_from
+        return SavedModel.load(Path(name).expanduser()) if name and not self.resumes else None
+
+    def _tokenizer_to_reuse(self) -> Tokenizer | None:
+        launch = self.intent.launch
+        lender = self.folder.path if self.resumes else launch.init_from or launch.tokenizer_from
+        return Tokenizer.load(Path(lender).expanduser()) if lender else None
+
+    def _inherited(self, tokenizer: Tokenizer | None) -> Options:
+        """The options that a resumed run, a parent model or a reused tokenizer has settled."""
+        given = self.intent.given
+        if self.resumes:
+            whose = f"The run in {self.folder.path} cannot change"
+            resuming.refuse_changed_options(given, self.saved, resuming.FIXED_OPTIONS, whose)
+            return self.saved
+        settled: Options = asdict(self.parent.card.model) if self.parent else {}
+        if tokenizer:
+            settled |= {"vocabulary": tokenizer.kind, "vocabulary_size": tokenizer.size}
+        resuming.refuse_changed_options(given, settled, list(settled), "What is reused cannot change")
+        return settled
+
+    def _model(self) -> SavedModel:
+        if self.resumes:
+            card = self.team.by_leader(lambda: Card.load(self.folder.path))
+            return SavedModel.untrained(card, self.corpus.tokenizer)
+        card = recipe.card_for(self.config.model, self.corpus.train, self.intent.preset.note)
+        if self.parent:
+            old = self.parent.card
+            require(
+                old.kind == card.kind,
+                f"--init-from names a {old.kind}, but this corpus is for a {card.kind}.",
+            )
+            longest = max(old.longest_source, card.longest_source)
+            return replace(self.parent, card=replace(old, longest_source=longest, note=card.note), scores={})
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.config.training.seed)
+            model = SavedModel.untrained(card, self.corpus.tokenizer)
+            start_from_counts(model.network, self.corpus.train)
+        return model
+
+    def _progress(self, learner: Learner) -> Progress:
+        progress = Progress()
+        if self.resumes:
+            tensors, facts = self.team.by_leader(self.folder.load_checkpoint)
+            try:
+                learner.restore(tensors)
+                progress = Progress(**facts)
+            except (RuntimeError, LookupError, TypeError, ValueError):
+                raise damaged(self.folder.path) from None
+        resuming.apply_budget(
+            progress, self.config.training, learner.batches.tokens, "minutes" in self.intent.given
+        )
+        return progress
+
+    def _portable_options(self) -> Options:
+        """With absolute paths, so that the run resumes from any working folder."""
+        options = self.config.options()
+        for name in CORPUS_LISTS:
+            options[name] = [
+                str(Path(given).absolute()) if Path(given).exists() else given for given in options[name]
+            ]
+        return options

@@ -1,0 +1,71 @@
+"""The processes that train one run together under torchrun. Alone, each call here costs nothing."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from seq2seq.errors import UserError
+
+T = TypeVar("T")
+
+
+class Team:
+    def __init__(self) -> None:
+        together = dist.is_available() and dist.is_initialized()
+        self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if together else (0, 1)
+        self.leads = self.rank == 0
+        """Whether this process writes the run's folder and speaks to the user."""
+
+    @staticmethod
+    @contextmanager
+    def assembled() -> Iterator["Team"]:
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
+            yield Team()
+            return
+        dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+        try:
+            yield Team()
+        finally:
+            dist.destroy_process_group()
+
+    def own_device(self, device: torch.device) -> torch.device:
+        if device.type == "cuda":
+            shared = self.size > 1
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) if shared else device.index or 0)
+            torch.cuda.set_device(device)
+        return device
+
+    def in_parallel(self, network: nn.Module) -> nn.Module:
+        return nn.parallel.DistributedDataParallel(network) if self.size > 1 else network
+
+    def largest(self, *values: float) -> list[float]:
+        """Each value's maximum over the team. It goes by the CPU, so a GPU's queue is not waited for."""
+        if self.size == 1:
+            return list(values)
+        tensor = torch.tensor(values, dtype=torch.float64)
+        dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        return tensor.tolist()
+
+    def gathered(self, value: T) -> list[T]:
+        """Each process's value, by rank."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def by_leader(self, work: Callable[[], T]) -> T:
+        """The leader does the work. All get its result, or its error, so that none is left waiting."""
+        outcome: Any = None
+        try:
+            outcome = work() if self.leads else None
+        except UserError as error:
+            outcome = error
+        outcome = self.gathered(outcome)[0]
+        if isinstance(outcome, UserError):
+            raise outcome
+        return outcome
