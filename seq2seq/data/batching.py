@@ -28,8 +28,8 @@ class Stream:
         self.bounds = sequences.offsets + np.arange(len(sequences.offsets))
 
     def read(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """The spans as padded columns. Position -1 reads as eos."""
-        places = starts + np.arange((ends - starts).max(initial=1))[:, None]
+        """The spans as padded columns, at least two long. Position -1 reads as eos."""
+        places = starts + np.arange((ends - starts).max(initial=2))[:, None]
         inside = places < ends
         sequence = np.searchsorted(self.bounds, places + 1, side="right") - 1
         is_token = inside & (self.bounds[sequence] != places + 1)
@@ -78,7 +78,7 @@ class Batches:
         return [plan for i in random.permutation(len(groups)) for plan in self._windows(*groups[i])]
 
     def build(self, plan: Plan) -> Batch:
-        tokens = self.target.read(plan.starts - 1, np.maximum(plan.ends, plan.starts + 1))
+        tokens = self.target.read(plan.starts - 1, plan.ends)
         inputs, targets = np.where(tokens[:-1] == EOS, SOS, tokens[:-1]), tokens[1:]
         positions = np.flatnonzero(np.arange(len(targets))[:, None] < plan.ends - plan.starts)
         source = None

@@ -120,7 +120,7 @@ def _read(
             require(
                 written.code == code or not (written.code and code),
                 f"The reused vocabulary has {code} where this corpus has {written.code}, as "
-                f"{written.evidence} says. Train a new vocabulary, or correct --source-lang or --target-lang.",
+                f"{written.evidence} says. Train a new one, or correct --source-lang or --target-lang.",
             )
         evidence = "the reused vocabulary"
         languages = Language(tokenizer.source_lang, evidence), Language(tokenizer.target_lang, evidence)

@@ -1,0 +1,155 @@
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import seq2seq
+from seq2seq import UserError
+from seq2seq.evaluation.compare import METHODS
+from seq2seq.inference.glossary import Glossary
+
+
+@pytest.fixture(scope="module")
+def model(translator_folder):
+    return seq2seq.load(translator_folder, precision="float32")
+
+
+@pytest.fixture(scope="module")
+def weak_folder(toy, translator_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weak")
+    seq2seq.train(
+        **toy | {"hidden_size": 8}, cell="gru", steps=5, tokenizer_from=translator_folder, out=folder
+    )
+    return folder
+
+
+@pytest.mark.parametrize("precision", ["float32", "auto"])
+def test_lines_come_back_in_order_whatever_is_in_the_batch(precision, translator_folder, toy_pairs, device):
+    model = seq2seq.load(translator_folder, precision=precision, device=device.type)
+    sources, targets = map(list, zip(*toy_pairs, strict=True))
+    assert model.translate(sources, beam=5) == targets
+    assert [model.translate(source) for source in sources[::17]] == targets[::17]
+
+
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(st.lists(st.text(max_size=30), max_size=4))
+def test_any_unicode_gives_one_line_for_each(model, texts):
+    outputs = model.translate(texts, temperature=3, seed=1)
+    assert len(outputs) == len(texts) and all(len(output.splitlines()) <= 1 for output in outputs)
+
+
+def test_blank_stays_blank_and_a_paragraph_is_translated_by_sentences(model, toy_pairs):
+    sources, targets = zip(*toy_pairs[::40], strict=True)
+    assert model.translate(["", " ".join(sources), " \t"]) == ["", " ".join(targets), ""]
+
+
+def test_urdu_is_split_at_its_own_stops(model):
+    assert len(model._parts(["وہ آیا۔ کیا تم گئے؟ ہاں"])[0]) == 3
+
+
+@pytest.mark.parametrize("text", ["Ali eats rice and " * 1250, "x" * 3000], ids=["words", "one word"])
+def test_an_overlong_sentence_goes_in_parts_that_lose_nothing(model, text):
+    (parts,) = model._parts([text])
+    assert max(map(len, parts)) <= model.card.longest_source
+    assert [token for part in parts for token in part] == model.tokenizer.encode_source([text])[0]
+    assert len(model.translate(text, beam=1).split()) >= len(parts)
+
+
+def test_n_best_is_sorted_and_its_log_probs_equal_forced_decodings(model, toy_pairs):
+    source = toy_pairs[3][0]
+    (outputs,) = model.outputs([source], model.method(n_best=3, length_penalty="none"))
+    assert [output.text for output in outputs] == model.translate(source, n_best=3, length_penalty="none")
+    assert [o.score for o in outputs] == sorted((o.score for o in outputs), reverse=True)
+    (forced,) = model.score([source], [outputs[0].text])
+    assert forced.tokens == outputs[0].tokens and forced.score == pytest.approx(outputs[0].score, abs=1e-4)
+    assert forced.log_probs == pytest.approx(outputs[0].log_probs, abs=1e-4)
+
+
+@pytest.mark.parametrize("method", [*METHODS, {"strategy": "exact"}], ids=str)
+def test_every_method_works_for_both_models_and_repeats_with_its_seed(method, model, writer_folder, device):
+    writer = seq2seq.load(writer_folder, device=device.type)
+    for run in (model.translate, writer.generate):
+        outputs = run(["Ali buys", "The king"], **method, seed=3, max_tokens=12)
+        assert len(outputs) == 2 and all(outputs)
+        assert outputs == run(["Ali buys", "The king"], **method, seed=3, max_tokens=12)
+    assert outputs[0].startswith("Ali buys") and outputs[1].startswith("The king")
+
+
+def test_samples_differ_by_seed_and_by_line(writer_folder):
+    writer = seq2seq.load(writer_folder)
+    assert writer.generate(samples=8, seed=1) != writer.generate(samples=8, seed=2)
+    assert writer.generate(samples=8) != writer.generate(samples=8)
+    assert len(set(writer.generate([""] * 8, seed=1))) > 4
+
+
+def test_streamed_text_adds_up_to_the_output(model, writer_folder):
+    writer = seq2seq.load(writer_folder)
+    for own, line in ((model, "Ali eats fish. The boy buys rice."), (writer, "The")):
+        for seed in range(10):
+            pieces, config = [], own.method(temperature=2.5, seed=seed, max_tokens=40)
+            ((output,),) = own.outputs([line], config, on_text=pieces.append)
+            assert len(pieces) > 1 and "".join(pieces).split() == output.text.split()
+
+
+def test_a_forced_prefix_begins_the_translation(model):
+    assert model.translate("Ali eats fish.", prefix="کسان").startswith("کسان ")
+
+
+def test_a_glossary_binds_only_where_its_term_is(model, toy_pairs, tmp_path):
+    (tmp_path / "terms.tsv").write_text("\ufeffRICE\tباسمتی\r\n\r\n\t\r\nice \t برف\t\r\n", encoding="utf-8")
+    bound, free = model.translate(["Ali eats rice.", "Ali eats fish."], glossary=tmp_path / "terms.tsv")
+    assert "باسمتی" in bound and "برف" not in bound and free == dict(toy_pairs)["Ali eats fish."]
+    with pytest.raises(UserError, match="needs beam search"):
+        model.translate("Ali eats fish.", glossary={"rice": "باسمتی"}, strategy="sample")
+
+
+def test_the_longest_term_wins_and_a_bad_glossary_is_refused(model, tmp_path):
+    glossary = Glossary({"red": "لال", "red sea": "بحیرہ احمر"}, model.tokenizer)
+    assert glossary.required_by("The Red Sea, tired.") == ["بحیرہ احمر"]
+    for text, message in (("rice,چاول\n", "line 1"), ("a\tب\nA\tپ\n", "Keep one")):
+        (tmp_path / "terms.tsv").write_text(text, encoding="utf-8")
+        with pytest.raises(UserError, match=message):
+            Glossary(tmp_path / "terms.tsv", model.tokenizer)
+
+
+def test_an_ensemble_is_the_mean_of_its_members(translator_folder, weak_folder, toy_pairs):
+    source = [toy_pairs[0][0]]
+    ensemble = seq2seq.load([translator_folder, weak_folder], precision="float32")
+    ((output,),) = ensemble.outputs(source, ensemble.method())
+    each = [
+        seq2seq.load(own).score(source, [output.text])[0].log_probs
+        for own in (translator_folder, weak_folder)
+    ]
+    expected = [math.log((math.exp(a) + math.exp(b)) / 2) for a, b in zip(*each, strict=True)]
+    assert output.log_probs == pytest.approx(expected, abs=1e-4)
+    assert ensemble.score(source, [output.text])[0].log_probs == pytest.approx(expected, abs=1e-4)
+
+
+def test_an_amateur_with_full_plausibility_leaves_the_experts_greedy_output(
+    model, translator_folder, weak_folder
+):
+    contrast = seq2seq.load(translator_folder, amateur=weak_folder, precision="float32")
+    texts = ["Ali sells honey.", "The king eats"]
+    assert contrast.translate(texts, beam=1, plausibility=1.0) == model.translate(texts, beam=1)
+
+
+def test_models_that_do_not_match_are_refused(toy, translator_folder, writer_folder, tmp_path):
+    seq2seq.train(**toy, vocabulary="word", steps=1, out=tmp_path)
+    with pytest.raises(UserError, match="--tokenizer-from"):
+        seq2seq.load([translator_folder, tmp_path])
+    with pytest.raises(UserError, match="Use one kind"):
+        seq2seq.load(translator_folder, amateur=writer_folder)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"beam": 10**6}, "--beam"),
+        ({"max_tokens": 10**9}, "--max-tokens"),
+        ({"topk": 3}, "Did you mean top_k"),
+    ],
+)
+def test_limits_and_slips_are_refused(options, message, model):
+    with pytest.raises(UserError, match=message):
+        model.translate("Ali eats fish.", **options)
