@@ -4,6 +4,7 @@ The targets are read as one long stream in which every example ends in eos. A ro
 span of that stream: a whole example, a window on a long one, or a stretch of running text.
 """
 
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -17,7 +18,6 @@ from seq2seq.tokens import EOS, PAD, SOS
 
 LONGEST_SPAN = 4096
 """A longer line starts afresh after this many tokens, so that it can fill several rows of a batch."""
-_SOURCE_ALLOWANCE = 3  # a batch's padded source may be this many times its token budget
 
 
 class Stream:
@@ -65,7 +65,7 @@ class Batches:
         self.target = Stream(examples.target)
         self.batch_tokens, self.carry_state = batch_tokens, carry_state
         self.tokens = int(self.target.bounds[-1])
-        self.window = window if self.source is None else self.tokens
+        self.window = sys.maxsize if self.source else window
 
     def plan(self, seed: Sequence[int] = (0,)) -> list[Plan]:
         """Every target token once."""
@@ -97,17 +97,18 @@ class Batches:
         """Spans of like length, as many at a time as the token budget takes."""
         cuts = self.target.bounds if self.source else _with_long_spans_cut(self.target.bounds)
         lengths = np.diff(cuts)
-        source_lengths = np.diff(self.source.bounds) if self.source else np.ones_like(lengths)
-        # Source lengths rise and fall by turns, so they stay close where a batch spans two target lengths.
-        key = (lengths << 32) + np.where(lengths % 2, source_lengths, -source_lengths)
+        key = lengths
+        if self.source:
+            # A pair is as long as its longer side, the source counted in target tokens. The lean to one side
+            # rises and falls by turns, so it stays alike where a batch spans two lengths.
+            source_lengths = np.diff(self.source.bounds) * self.tokens // self.source.bounds[-1]
+            lean, lengths = source_lengths - lengths, np.maximum(source_lengths, lengths)
+            key = (lengths << 32) + np.where(lengths % 2, lean, -lean)
         order = random.permutation(len(key))
         order = order[np.argsort(-key[order], kind="stable")]
         while len(order):
             rows = max(1, self.batch_tokens // self._window_length(int(lengths[order[0]])))
-            longest_source = int(source_lengths[order[:rows]].max())
-            group, order = np.split(
-                order, [max(1, min(rows, _SOURCE_ALLOWANCE * self.batch_tokens // longest_source))]
-            )
+            group, order = order[:rows], order[rows:]
             yield cuts[group], cuts[group + 1]
 
     def _window_length(self, length: int) -> int:

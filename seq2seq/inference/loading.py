@@ -40,7 +40,7 @@ def load(
             f"{path} has another vocabulary than {paths[0]}. Train it with --tokenizer-from {paths[0]}.",
         )
     device = hardware.choose_device(runtime.device)
-    hardware.keep_freed_memory()
+    hardware.tune_memory()
     if runtime.threads:
         torch.set_num_threads(runtime.threads)
     for model in models:

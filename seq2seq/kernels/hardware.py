@@ -59,8 +59,11 @@ def compute_dtype(x: torch.Tensor) -> torch.dtype:
 
 
 @functools.cache
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back at once, and every step would then pay to map them again."""
+def tune_memory() -> None:
+    # oneDNN, and PyTorch around it, keep megabytes for each shape they see, and most batches have a new one.
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
+    # glibc hands large blocks back at once, and every step would then pay to map them again.
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**28)

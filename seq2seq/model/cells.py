@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from seq2seq.kernels import recurrence
 from seq2seq.kernels.activations import tanh
+from seq2seq.kernels.linear import Linear
 
 Sequence = Float[Tensor, "time rows size"]
 CellState = tuple[Float[Tensor, "rows hidden"], ...]
@@ -20,8 +21,8 @@ class Cell(nn.Module):
     def __init__(self, input_size: int, size: int) -> None:
         super().__init__()
         self.size = size
-        self.input = nn.Linear(input_size, self.gates * size)  # W x + b, for all the gates at once
-        self.recurrent = nn.Linear(size, self.gates * size)  # U h + b
+        self.input = Linear(input_size, self.gates * size)  # W x + b, for all the gates at once
+        self.recurrent = Linear(size, self.gates * size)  # U h + b
 
     @classmethod
     def start(cls, h: Float[Tensor, "rows hidden"]) -> CellState:

@@ -23,7 +23,7 @@ class ModelConfig:
     decoder_layers: int = number(1, 1, 16)
     """Recurrent layers in the decoder. Those above the first also read what attention found."""
     encoder_size: int | None = number(None, 1, 8192)
-    """The size of the encoder's state in each direction. By default the decoder's."""
+    """The size of the encoder's state in each direction. By default they add up to the decoder's."""
     encoder_layers: int = number(1, 1, 16)
     """Recurrent layers in the encoder."""
     bidirectional: bool = True

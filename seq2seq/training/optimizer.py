@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from seq2seq.model.network import Seq2Seq
 from seq2seq.training.config import TrainingConfig
 
-_MOMENTUM, _SQUARES_DECAY, _GRAM_DECAY = 0.8, 0.98, 0.95
+_MOMENTUM, _SQUARES_DECAY, _GRAM_DECAY = 0.8, 0.98, 0.9
 _ADAM_RMS = 0.2  # the usual size of Adam's update, so that one learning rate serves both rules
-_REFRESH_EVERY = 10
+_EARLY_STEPS, _REFRESH_EVERY, _MEASURE_EVERY = 8, 16, 2
 _DAMPING = 1e-4
 
 
@@ -22,7 +22,7 @@ class Whitened(torch.optim.Optimizer):
 
     A layer's inputs are strongly correlated, so a plain gradient moves it along a few directions only.
     This evens the directions out, as Muon does. But the inverse root changes slowly and is reused, so a
-    step costs two matrix products in place of Muon's fifteen.
+    step costs under two matrix products in place of Muon's fifteen.
     """
 
     found_inf: Tensor
@@ -35,15 +35,19 @@ class Whitened(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        refresh = group["step"] < _REFRESH_EVERY or group["step"] % _REFRESH_EVERY == 0
+        measure, refresh = (
+            group["step"] <= _EARLY_STEPS or group["step"] % every == 0
+            for every in (_MEASURE_EVERY, _REFRESH_EVERY)
+        )
         taken = 1 - self.found_inf  # 0 leaves everything as it was, without asking the device
         for weight in group["params"]:
             state, gradient = self.state[weight], weight.grad.div_(self.grad_scale).nan_to_num_(0, 0, 0)
             if not state:
                 state["momentum"] = torch.zeros_like(weight)
                 state["gram"] = weight.new_zeros(weight.shape[1], weight.shape[1])
-            rounded = gradient.to(self.dtype)
-            state["gram"].lerp_((rounded.t() @ rounded).float(), (1 - _GRAM_DECAY) * taken)
+            if measure:
+                rounded = gradient.to(self.dtype)
+                state["gram"].lerp_((rounded.t() @ rounded).float(), (1 - _GRAM_DECAY) * taken)
             if refresh:
                 state["root"] = _inverse_root(state["gram"])
             state["momentum"].lerp_(gradient, (1 - _MOMENTUM) * taken)

@@ -12,7 +12,7 @@ from seq2seq.kernels import hardware
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY, ModelConfig
 from seq2seq.training.config import Options, RunConfig
 
-_CPU_BATCH = 1500
+_CPU_BATCH = 2000
 _GPU_BATCH_PER_GIGABYTE = 400
 _SHORTEST_PART = 32
 

@@ -46,7 +46,7 @@ class Setup:
         if self.resumes:
             resuming.refuse_changed_data(data, self.saved_data, str(self.folder.path))
         team.by_leader(lambda: self._claim_folder(stack))
-        hardware.keep_freed_memory()
+        hardware.tune_memory()
         if config.training.threads:
             torch.set_num_threads(config.training.threads)
 
