@@ -1,6 +1,6 @@
 """The shape of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from seq2seq.errors import require
@@ -34,8 +34,8 @@ class ModelConfig:
     """The places that attention looks at in one step."""
     feedback: bool = True
     """Feed the decoder the token that it last produced. Without it, every step is fed sos."""
-    feedforward_size: int = number(512, 0, 32768)
-    """The width of a hidden layer before the softmax. 0 leaves it out."""
+    feedforward_size: int | None = number(None, 0, 32768)
+    """The width of a hidden layer before the softmax. By default 512 for a translator, else 0: none."""
     tie_embeddings: bool = True
     """Use E as the output layer too. Otherwise that has its own weights, as wide as the decoder's state."""
     window: int = number(64, 1, 4096)
@@ -50,5 +50,14 @@ class ModelConfig:
             f"--embedding-size {self.embedding_size} must be a multiple of --heads {self.heads}.",
         )
 
-    def state_size(self, translates: bool) -> int:
-        return self.hidden_size or (256 if translates else 512)
+    def sized(self, translates: bool) -> "ModelConfig":
+        """With the sizes that were left unset filled in."""
+        hidden = self.hidden_size or (256 if translates else 512)
+        encoder = self.encoder_size or max(1, hidden // (1 + self.bidirectional))
+        feedforward = 512 * translates if self.feedforward_size is None else self.feedforward_size
+        return replace(
+            self,
+            hidden_size=hidden,
+            encoder_size=encoder if translates else None,
+            feedforward_size=feedforward,
+        )

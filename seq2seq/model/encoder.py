@@ -14,9 +14,9 @@ class Encoder(nn.Module):
 
     def __init__(self, config: ModelConfig, dropout: Dropout) -> None:
         super().__init__()
-        directions = 1 + config.bidirectional
-        own = config.encoder_size or max(1, config.state_size(translates=True) // directions)
-        self.size = own * directions
+        own = config.encoder_size
+        assert own, "the config must be sized"
+        self.size = own * (1 + config.bidirectional)
         inputs = [config.embedding_size] + [self.size] * (config.encoder_layers - 1)
         self.forwards = nn.ModuleList(CELLS[config.cell](size, own) for size in inputs)
         self.backwards = nn.ModuleList(

@@ -28,7 +28,9 @@ class Seq2Seq(nn.Module):
     ) -> None:
         """`length_ratio` is target tokens per source token, or None for a language model."""
         super().__init__()
-        self.config, self.state_size = config, config.state_size(translates=length_ratio is not None)
+        self.config = config = config.sized(translates=length_ratio is not None)
+        assert config.hidden_size
+        self.state_size = config.hidden_size
         self.dropout = Dropout()
         self.embedding = Embedding(vocabulary_size, config.embedding_size)
         self.encoder = attention = None

@@ -36,7 +36,7 @@ def resolved(config: RunConfig, examples: Examples, device: torch.device) -> Run
     unset["precision"] = hardware.training_precision(training.precision, device)
     return replace(
         config,
-        model=replace(config.model, hidden_size=config.model.state_size(translates)),
+        model=config.model.sized(translates),
         training=replace(training, **unset),
     )
 
