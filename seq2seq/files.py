@@ -37,3 +37,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def write_json(path: Path, value: object) -> None:
     with replacing(path) as file:
         file.write(json.dumps(value, indent=2).encode() + b"\n")
+
+
+def user_path(name: str | Path) -> Path:
+    """With ~ expanded where it can be."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for an unknown user)

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import tyro
@@ -15,6 +14,7 @@ import tyro
 from seq2seq.console import say
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.errors import flag, require
+from seq2seq.files import user_path
 from seq2seq.inference.card import Card, Kind, newest_model
 from seq2seq.inference.config import RuntimeConfig
 
@@ -68,7 +68,7 @@ class ModelOptions:
     runtime: RuntimeConfig = RuntimeConfig()
 
     def load(self, kind: Kind) -> Any:
-        folders = [Path(folder).expanduser() for folder in self.model] or [newest_model(kind)]
+        folders = [user_path(folder) for folder in self.model] or [newest_model(kind)]
         card = Card.load(folders[0])
         cure = (
             "translate, or evaluate --source" if card.kind == "translator" else "generate, or evaluate --text"

@@ -6,7 +6,9 @@ from typing import IO, Any
 from seq2seq.cli.arguments import ModelOptions, Switch, parse
 from seq2seq.cli.streams import destination, json_line, record
 from seq2seq.cli.table import comparison
-from seq2seq.data.lines import read_aligned, read_lines
+from seq2seq.console import say
+from seq2seq.data.config import CorpusConfig
+from seq2seq.data.corpora import read_rows
 from seq2seq.errors import flag, require
 
 _SCORED_AT_ONCE = 10_000
@@ -41,10 +43,7 @@ def main(arguments: list[str]) -> None:
             return
         from seq2seq.evaluation import compare, metrics
 
-        columns = [
-            list(column) for column in zip(*(row for row in rows if "".join(row).strip()), strict=True)
-        ]
-        require(columns, f"{options.text or options.source} has no text to score. Check the file.")
+        columns = _columns_of_text(rows)
         if options.compare:
             method: Any = compare.compare_on_text if options.text else compare.compare_on_pairs
             text = comparison(method(model, *columns, options.decoding), options.json)
@@ -72,9 +71,20 @@ def _refuse_mismatches(options: Evaluate) -> None:
 
 
 def _read(options: Evaluate) -> list[tuple[str, ...]]:
-    if options.source and options.target:
-        return list(read_aligned(options.source, options.target, options.encoding, options.target_encoding))
-    return [(line,) for line in read_lines(options.text or "", options.encoding)]
+    files: dict[str, Any] = {
+        n: (path,) for n in ("source", "target", "text") if (path := getattr(options, n))
+    }
+    config = CorpusConfig(**files, encoding=options.encoding, target_encoding=options.target_encoding)
+    return [(target,) if options.text else (source, target) for _, source, target in read_rows(config)]
+
+
+def _columns_of_text(rows: list[tuple[str, ...]]) -> list[list[str]]:
+    halves = [number for number, row in enumerate(rows, 1) if len({bool(side.strip()) for side in row}) > 1]
+    if halves:
+        say(f"Leaving out {len(halves):,} pair(s) with one side blank, the first on line {halves[0]}.")
+    whole = [row for row in rows if all(side.strip() for side in row)]
+    require(whole, "There is no text to score. Check the files.")
+    return [list(column) for column in zip(*whole, strict=True)]
 
 
 def _write_scores(model: Any, rows: list[tuple[str, ...]], file: IO[bytes], as_json: bool) -> None:

@@ -30,7 +30,7 @@ def standard_input(encoding: str) -> Iterator[list[str]]:
 
 
 def _prompted(lines: Iterator[str]) -> Iterator[list[str]]:
-    print("Type a sentence and press Enter. Ctrl-D ends.\n> ", end="", file=sys.stderr, flush=True)
+    print("Type a sentence and press Enter. Ctrl-C ends.\n> ", end="", file=sys.stderr, flush=True)
     for line in lines:
         yield [line]
         print("> ", end="", file=sys.stderr, flush=True)

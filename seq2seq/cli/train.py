@@ -31,6 +31,5 @@ def main(arguments: list[str]) -> None:
     typed = {name.removeprefix("no_") for name in typed_options(arguments)}
     options = {name: value for group in parsed.values() for name, value in group.items() if name in typed}
     with quick_imports():
-        from seq2seq.training.intent import Intent
         from seq2seq.training.run import run_training
-    run_training(Intent.of(preset, options), STARTED)
+    run_training(preset, options, STARTED)

@@ -12,6 +12,7 @@ from filelock import FileLock
 from platformdirs import user_cache_dir
 
 from seq2seq.errors import UserError
+from seq2seq.files import user_path
 
 
 def digest(value: object) -> str:
@@ -25,7 +26,7 @@ def file_digest(path: str | Path) -> str:
 
 def entry(key: str) -> Path:
     """The folder for a key, which may not exist yet."""
-    root = Path(os.environ.get("SEQ2SEQ_CACHE") or user_cache_dir("seq2seq")).expanduser()
+    root = user_path(os.environ.get("SEQ2SEQ_CACHE") or user_cache_dir("seq2seq"))
     alias = root / f"{key}.alias"
     return root / ((alias.is_file() and alias.read_text(encoding="ascii")) or key)
 

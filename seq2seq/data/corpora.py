@@ -11,9 +11,9 @@ from seq2seq.data.cache import file_digest
 from seq2seq.data.columns import Layout, find_layout
 from seq2seq.data.config import CorpusConfig
 from seq2seq.data.languages import known_language, language_code, suffix_of
-from seq2seq.data.lines import EncodingError, one_line, read_aligned, read_lines, unreadable
+from seq2seq.data.lines import one_line, read_aligned, read_lines, unreadable
 from seq2seq.data.tables import TABLE_SUFFIXES, Table, readings
-from seq2seq.errors import UserError, require
+from seq2seq.errors import require
 
 Row = tuple[int, str, str]
 """A line number, a source and a target. A language model's source is empty."""
@@ -85,13 +85,17 @@ def open_input(origin: int, given: Input, config: CorpusConfig, scratch: Path) -
     """An input's corpus; or a data set's training and validation corpora."""
     if given.option == "dataset":
         return _open_dataset(origin, given, config, scratch)
+    return [_open_files(origin, given, config)]
+
+
+def _open_files(origin: int, given: Input, config: CorpusConfig) -> Corpus:
     validation = given.option.startswith("valid_")
     if given.option.endswith("source"):
         languages = tuple(known_language(suffix_of(path)) for path in given.paths)
-        return [Corpus(origin, validation, _aligned_rows(given, config), languages)]
-    return [
-        _open_file(origin, validation, given.name, config, (2,) if given.option.endswith("pairs") else (1,))
-    ]
+        return Corpus(origin, validation, _aligned_rows(given, config), languages)
+    return _open_file(
+        origin, validation, given.name, config, (2,) if given.option.endswith("pairs") else (1,)
+    )
 
 
 def _open_file(
@@ -144,15 +148,14 @@ def _table_rows(layout: Layout) -> Iterator[Row]:
 
 def _aligned_rows(given: Input, config: CorpusConfig) -> Iterator[Row]:
     source, target = given.paths
-    try:
-        for number, pair in enumerate(
-            read_aligned(source, target, config.encoding, config.target_encoding), 1
-        ):
-            yield number, *pair
-    except EncodingError as error:
-        raise UserError(
-            f"{error} If the two files differ, name the target's with --target-encoding."
-        ) from None
+    for number, pair in enumerate(read_aligned(source, target, config.encoding, config.target_encoding), 1):
+        yield number, *pair
+
+
+def read_rows(config: CorpusConfig) -> Iterator[Row]:
+    """Files' rows as training reads them, with nothing dropped or normalised. Data sets are not taken."""
+    for origin, given in enumerate(list_inputs(config)):
+        yield from _open_files(origin, given, config).rows
 
 
 def _text_files(name: str) -> list[str]:

@@ -90,15 +90,19 @@ def read_aligned(
     """The lines of two files in pairs, as written. Blank lines at the end of only one file are ignored."""
     sources = targets = 0
     unpaired_text = False
-    for left, right in zip_longest(
-        read_lines(source, encoding), read_lines(target, target_encoding or encoding)
-    ):
-        sources += left is not None
-        targets += right is not None
-        if left is not None and right is not None:
-            yield left, right
-        elif (left or right or "").strip():
-            unpaired_text = True
+    lines = zip_longest(read_lines(source, encoding), read_lines(target, target_encoding or encoding))
+    try:
+        for left, right in lines:
+            sources += left is not None
+            targets += right is not None
+            if left is not None and right is not None:
+                yield left, right
+            elif (left or right or "").strip():
+                unpaired_text = True
+    except EncodingError as error:
+        raise UserError(
+            f"{error} If the two files differ, name the target's with --target-encoding."
+        ) from None
     require(
         not unpaired_text,
         f"{source} has {sources:,} lines but {target} has {targets:,}. "

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
+from seq2seq.console import say
 from seq2seq.errors import UserError, require
 from seq2seq.files import write_json
 from seq2seq.model.config import ModelConfig
@@ -50,15 +51,18 @@ class Card:
 
 
 def damaged(path: Path) -> UserError:
-    return UserError(f"{path} is damaged. Copy the folder again, or train the model again.")
+    return UserError(f"{path} is damaged. Copy it again. A run's weights also come back by --resume.")
 
 
 def newest_model(kind: Kind) -> Path:
     """The last trained model of this kind under checkpoints/."""
     trained = sorted(CHECKPOINTS.glob(f"*/{WEIGHTS_FILE}"), key=lambda path: -path.stat().st_mtime)
     for weights in trained:
-        if Card.load(weights.parent).kind == kind:
-            return weights.parent
+        try:
+            if Card.load(weights.parent).kind == kind:
+                return weights.parent
+        except UserError as error:
+            say(f"Passing over {weights.parent}: {error}")
     preset = "starter" if kind == "translator" else "starter-lm"
     raise UserError(
         f"There is no {kind} under {CHECKPOINTS}/. Name one with --model, or run: seq2seq train {preset}"

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import regex
 
-from seq2seq.data.lines import read_lines
+from seq2seq.data.config import CorpusConfig
+from seq2seq.data.corpora import read_rows
 from seq2seq.data.tokenizer import Tokenizer
-from seq2seq.errors import require
+from seq2seq.errors import UserError, require
 
 Terms = Mapping[str, str] | str | Path
 """Source terms with their translations, or a file of them."""
@@ -19,7 +20,9 @@ class Glossary:
     def __init__(self, terms: Terms, tokenizer: Tokenizer, encoding: str = "utf-8") -> None:
         self.tokenizer = tokenizer
         self.translations: dict[tuple[str, ...], str] = {}
-        for source, target in terms.items() if isinstance(terms, Mapping) else _read(terms, encoding):
+        for source, target in (
+            terms.items() if isinstance(terms, Mapping) else _read(terms, tokenizer, encoding)
+        ):
             words, target = self._words(source), tokenizer.normalise_target(target)
             require(words and target, f"The glossary entry {source!r} has an empty side. Fill it in.")
             earlier = self.translations.setdefault(words, target)
@@ -43,12 +46,20 @@ class Glossary:
         return tuple(_WORD.findall(self.tokenizer.normalise_source(text).casefold()))
 
 
-def _read(path: str | Path, encoding: str) -> list[tuple[str, str]]:
-    entries = []
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if cells := [cell.strip() for cell in line.split("\t") if cell.strip()]:
-            require(
-                len(cells) == 2, f"{path}, line {number}: write a source term, a tab and its translation."
-            )
-            entries.append((cells[0], cells[1]))
-    return entries
+def _read(path: str | Path, tokenizer: Tokenizer, encoding: str) -> list[tuple[str, str]]:
+    """A glossary is a table of pairs, like a corpus."""
+    config = CorpusConfig(
+        pairs=(str(path),),
+        source_lang=tokenizer.source_lang,
+        target_lang=tokenizer.target_lang,
+        encoding=encoding,
+    )
+    try:
+        rows = list(read_rows(config))
+    except UserError as error:
+        raise UserError(
+            f"Each line of a glossary is a source term, a tab and its translation. {error}"
+        ) from None
+    for line, source, target in rows:
+        require(source and target, f"{path}, line {line}: write a source term, a tab and its translation.")
+    return [(source, target) for _, source, target in rows]

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from seq2seq.errors import require
+from seq2seq.files import user_path
 from seq2seq.inference.config import RuntimeConfig
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.saved import SavedModel
@@ -28,7 +29,7 @@ def load(
     runtime = RuntimeConfig(**options)
     experts = [folders] if isinstance(folders, Folder) else list(folders)
     require(experts, "Name at least one model folder.")
-    paths = [Path(folder).expanduser() for folder in ([*experts, amateur] if amateur else experts)]
+    paths = [user_path(folder) for folder in ([*experts, amateur] if amateur else experts)]
     models = [SavedModel.load(path) for path in paths]
     for path, model in zip(paths[1:], models[1:], strict=True):
         require(

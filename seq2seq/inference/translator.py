@@ -62,10 +62,11 @@ class Translator(TextModel):
         sources, targets = as_list(sources), as_list(targets)
         require(len(sources) == len(targets), f"There are {len(sources)} sources and {len(targets)} targets.")
         ids = self.tokenizer.encode_source(sources)
-        for number, sides in enumerate(zip(ids, self.tokenizer.encode_target(targets), strict=True), 1):
+        for text, *sides in zip(sources, ids, self.tokenizer.encode_target(targets), strict=True):
             require(
                 max(map(len, sides)) <= MAX_SCORED_TOKENS,
-                f"Pair {number} has over {MAX_SCORED_TOKENS:,} tokens on a side. Split it into sentences.",
+                f"The pair that begins {text[:40]!r} has over {MAX_SCORED_TOKENS:,} tokens on a side. "
+                "Split it into sentences.",
             )
         return self._scored(targets, ids)
 

@@ -15,7 +15,7 @@ class Int8Linear(nn.Module):
     def __init__(self, weight: Float[Tensor, "outputs inputs"], bias: Float[Tensor, " outputs"]) -> None:
         super().__init__()
         integers, scale = quantise(weight.detach())
-        self.integers, self.scale, self.bias = integers.t().contiguous(), scale[:, 0], bias.detach()
+        self.integers, self.scale, self.bias = integers.t(), scale[:, 0], bias.detach()
 
     def forward(self, x: Float[Tensor, "*rows inputs"]) -> Float[Tensor, "*rows outputs"]:
         integers, scale = quantise(x.reshape(-1, x.shape[-1]))

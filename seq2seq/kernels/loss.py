@@ -44,13 +44,16 @@ class _LinearCrossEntropy(torch.autograd.Function):
             if smoothing:  # smoothing adds this much of the target's lead over the mean logit
                 lead = logits.gather(1, target)[:, 0] - logits[: len(target)].mean(1)
                 margin += lead.sum(dtype=margin.dtype)
-            p = logits.softmax(-1)
+            p = logits.softmax(
+                -1, torch.float32 if x.dtype == torch.float16 else None
+            )  # or rare tokens round to 0
             p_target = p.gather(1, target).to(plain.dtype)
             plain -= p_target.clamp(min=torch.finfo(p.dtype).tiny).log().sum()
             p.scatter_(1, target, (p_target - (1 - smoothing)).to(p.dtype))
             if smoothing:
                 p -= smoothing / len(bias)
             p[len(target) :] = 0
+            p = p.to(x.dtype)
             torch.mm(p, weight, out=d_x)
             d_weight += p.t() @ x
             d_bias += p.sum(0)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 Sequence = Float[Tensor, "time rows size"]
 Vectors = Float[Tensor, "rows hidden"]
 
-# cuDNN copies the weights into one buffer, as autocast would have to anyway.
+# cuDNN copies the weights into one buffer, which costs little beside casting them.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
 
@@ -32,9 +32,10 @@ def gru(x: Sequence, h: Vectors, input: nn.Linear, recurrent: nn.Linear) -> tupl
 
 
 def _library_layer(layer: Any, x: Sequence, state: Any, input: nn.Linear, recurrent: nn.Linear) -> Any:
-    weights = [input.weight, recurrent.weight, input.bias, recurrent.bias]
+    weights = [w.to(x.dtype) for w in (input.weight, recurrent.weight, input.bias, recurrent.bias)]
     options = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False}
-    return layer(x, state, weights, train=torch.is_grad_enabled(), batch_first=False, **options)
+    with torch.autocast(x.device.type, enabled=False):  # for cuDNN it may choose float16 over bfloat16
+        return layer(x, state, weights, train=torch.is_grad_enabled(), batch_first=False, **options)
 
 
 class _GRUThroughTime(torch.autograd.Function):

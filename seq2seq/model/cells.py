@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from seq2seq.kernels import recurrence
 from seq2seq.kernels.activations import tanh
+from seq2seq.kernels.hardware import compute_dtype
 from seq2seq.kernels.linear import Linear
 
 Sequence = Float[Tensor, "time rows size"]
@@ -46,7 +47,7 @@ class Cell(nn.Module):
         """Every step's h, and the last state."""
         if len(x) == 1 or not isinstance(self.recurrent, nn.Linear):  # one step, or int8 weights
             return self.stepwise(x, state)
-        outputs, *last = self.fused(x, state)
+        outputs, *last = self.fused(x.to(compute_dtype(x)), state)
         return outputs, tuple(last)
 
 

@@ -45,13 +45,13 @@ class ModelConfig:
 
     def __post_init__(self) -> None:
         check_fields(self)
-        require(
-            not self.attention or self.embedding_size % self.heads == 0,
-            f"--embedding-size {self.embedding_size} must be a multiple of --heads {self.heads}.",
-        )
 
     def sized(self, translates: bool) -> "ModelConfig":
         """With the sizes that were left unset filled in."""
+        require(
+            not (translates and self.attention) or self.embedding_size % self.heads == 0,
+            f"--embedding-size {self.embedding_size} must be a multiple of --heads {self.heads}.",
+        )
         hidden = self.hidden_size or (256 if translates else 512)
         encoder = self.encoder_size or max(1, hidden // (1 + self.bidirectional))
         feedforward = 512 * translates if self.feedforward_size is None else self.feedforward_size

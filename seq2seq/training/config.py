@@ -130,15 +130,15 @@ def tidied(options: Mapping[str, Any]) -> Options:
     refuse_unknown(tidy, *_PARTS, LaunchConfig)
     for name in tidy.keys() & set(CORPUS_LISTS):
         tidy[name] = tuple(map(plain, tidy[name])) if isinstance(tidy[name], list | tuple) else (tidy[name],)
-    return tidy
+    return tidy | {name: str(value) for name, value in tidy.items() if name.endswith("_column")}
 
 
 def layered(*layers: Options) -> Options:
-    """Later layers win. A new budget replaces the old one, and a new corpus all of the old one's files."""
+    """Later layers win. A new budget replaces the old one, and new files the old ones in their role."""
     options: Options = {}
     for layer in layers:
-        stale = [*BUDGETS] if layer.keys() & set(BUDGETS) else []
-        stale += CORPUS_LISTS if layer.keys() & set(TRAINING_LISTS) else []
+        groups = BUDGETS, TRAINING_LISTS, set(CORPUS_LISTS) - set(TRAINING_LISTS)
+        stale = {name for group in groups if layer.keys() & set(group) for name in group}
         options = {name: value for name, value in options.items() if name not in stale} | layer
     return options
 

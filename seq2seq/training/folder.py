@@ -1,6 +1,7 @@
 """A run's folder: its name, its lock, its saved options and its checkpoints."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from seq2seq.errors import UserError
 from seq2seq.files import DRAFT_SUFFIX, write_json
 from seq2seq.inference.card import CARD_FILE, CHECKPOINTS, WEIGHTS_FILE, damaged
 from seq2seq.inference.saved import SavedModel, read_tensors, write_tensors
-from seq2seq.training.config import Options, tidied
+from seq2seq.training.config import CORPUS_LISTS, Options, tidied
 
 RUN_FILE = "run.json"
 Checkpoint = tuple[dict[str, Tensor], dict[str, Any]]
@@ -83,15 +84,38 @@ class RunFolder:
         model.card.save(self.path)
 
     def save_record(self, options: Options, data: dict[str, Any]) -> None:
-        write_json(self.path / RUN_FILE, {"options": options, "data": data})
+        """Paths are made absolute, so that the run resumes from any working folder."""
+        paths = {
+            name: [os.path.realpath(given) if Path(given).exists() else given for given in options[name]]
+            for name in CORPUS_LISTS
+        }
+        record = {"options": options | paths, "data": data, "folder": str(self.path.resolve())}
+        write_json(self.path / RUN_FILE, record)
 
     def load_record(self) -> tuple[Options, dict[str, Any]]:
         """The run's options, and what it knows of its data."""
         try:
             record = json.loads((self.path / RUN_FILE).read_bytes())
-            return tidied(record["options"]), dict(record["data"])
+            options = tidied(record["options"])
+            for name in CORPUS_LISTS:
+                options[name] = tuple(self._found(given, record["folder"]) for given in options[name])
+            return options, dict(record["data"])
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             raise damaged(self.path / RUN_FILE) from None
+
+    def _found(self, given: str, old_folder: str) -> str:
+        """A file that is gone from its place may have moved along with the run."""
+        path = Path(given)
+        if path.exists() or not path.is_absolute() or path.drive != Path(old_folder).drive:
+            return given
+        moved = (self.path / os.path.relpath(given, old_folder)).resolve()
+        return str(moved) if moved.exists() else given
+
+    def has_whole_weights(self) -> bool:
+        try:
+            return bool(read_tensors(self.path / WEIGHTS_FILE))
+        except UserError:
+            return False
 
     def save_checkpoint(self, step: int, checkpoint: Checkpoint) -> None:
         """The one before is kept, in case this one is ever damaged."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from seq2seq.errors import require
+from seq2seq.files import user_path
 from seq2seq.options import own_options
 from seq2seq.training.config import (
     CORPUS_LISTS,
@@ -38,7 +39,7 @@ class Intent:
             f"{preset_name!r} was read as a preset, and a corpus is given too. Give one or the other.",
         )
         name = preset_name or _corpus_name(given)
-        folder = RunFolder(Path(launch.out).expanduser()) if launch.out else None
+        folder = RunFolder(user_path(launch.out)) if launch.out else None
         folder = folder or (launch.resume and RunFolder.newest(name)) or RunFolder.unused(name or "starter")
         if not (name or given.keys() & set(CORPUS_LISTS) or (launch.resume and folder.holds_run)):
             require(
@@ -46,6 +47,7 @@ class Intent:
                 f"There is no run to resume in {launch.out or folder.path.parent}. "
                 "Check --out, or repeat the whole command that began the run, with --resume.",
             )
+            require(not launch.init_from, "--init-from needs a corpus to train on. Name one, or a preset.")
             preset_name = "starter"
         preset = preset_named(preset_name) if preset_name else Preset({}, {})
         intent = Intent(preset.corpus | given, preset, launch, folder)

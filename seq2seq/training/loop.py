@@ -9,6 +9,7 @@ from dataclasses import asdict
 
 import torch
 
+from seq2seq.console import say
 from seq2seq.data.batching import Plan
 from seq2seq.errors import require
 from seq2seq.training.folder import RunFolder
@@ -40,7 +41,11 @@ class Trainer:
         progress, schedule = self.progress, self.schedule
         with _caught_signals() as signals, ExitStack() as stack:
             self._tick(signals)
+            if progress.step == 0:
+                progress.first_seconds = progress.seconds
             if self.team.leads:
+                if progress.deadline and schedule.spent(progress) >= 1:
+                    say("Starting up has left no time to train. Go on with --resume and more --minutes.")
                 spent = schedule.spent(progress) if self.config.budget else None
                 self.monitor = stack.enter_context(closing(Monitor(self.folder.events, progress, spent)))
             for plan in self._plans():
@@ -67,6 +72,14 @@ class Trainer:
     def save_checkpoint(self) -> None:
         checkpoint, self.saved_at = (self.learner.state(), asdict(self.progress)), self.progress.seconds
         self.team.by_leader(lambda: self.folder.save_checkpoint(self.progress.step, checkpoint))
+
+    def replace_lost_weights(self) -> None:
+        if self.team.leads:
+            say(
+                f"The best weights in {self.folder.path} are lost, so the last checkpoint's take their place."
+            )
+        self.progress.best = {}
+        self._validate_and_save([])
 
     def _plans(self) -> Iterator[Plan]:
         progress = self.progress
@@ -98,7 +111,7 @@ class Trainer:
         scores, samples = self.team.by_leader(self.validator)
         if self.monitor:
             self.monitor.validated(progress, scores, samples)
-        if self.schedule.record(progress, scores):
+        if self.schedule.record(progress, scores, self.validator.merit):
             progress.samples, self.validator.model.scores = samples, scores
             self._save_weights()
         self._tick(signals)

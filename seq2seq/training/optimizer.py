@@ -15,6 +15,7 @@ _MOMENTUM, _SQUARES_DECAY, _GRAM_DECAY = 0.8, 0.98, 0.9
 _ADAM_RMS = 0.2  # the usual size of Adam's update, so that one learning rate serves both rules
 _EARLY_STEPS, _REFRESH_EVERY, _MEASURE_EVERY = 8, 16, 2
 _DAMPING = 1e-4
+_NEWTON_STEPS = 20
 
 
 class Whitened(torch.optim.Optimizer):
@@ -26,11 +27,11 @@ class Whitened(torch.optim.Optimizer):
     """
 
     found_inf: Tensor
-    grad_scale: Tensor
+    """1 if the step is to be skipped, as torch.amp.GradScaler tells a fused optimiser."""
 
-    def __init__(self, matrices: Iterable[Tensor], weight_decay: float, precision: str) -> None:
+    def __init__(self, matrices: Iterable[Tensor], weight_decay: float, in_bfloat16: bool) -> None:
         super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay, "step": 0})
-        self.dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+        self.dtype = torch.bfloat16 if in_bfloat16 else torch.float32
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -41,7 +42,7 @@ class Whitened(torch.optim.Optimizer):
         )
         taken = 1 - self.found_inf  # 0 leaves everything as it was, without asking the device
         for weight in group["params"]:
-            state, gradient = self.state[weight], weight.grad.div_(self.grad_scale).nan_to_num_(0, 0, 0)
+            state, gradient = self.state[weight], weight.grad.nan_to_num_(0, 0, 0)
             if not state:
                 state["momentum"] = torch.zeros_like(weight)
                 state["gram"] = weight.new_zeros(weight.shape[1], weight.shape[1])
@@ -59,10 +60,22 @@ class Whitened(torch.optim.Optimizer):
 
 
 def _inverse_root(gram: Float[Tensor, "size size"]) -> Float[Tensor, "size size"]:
-    unit = gram / gram.diagonal().mean().clamp(min=1e-30)
-    damped = unit.cpu() + _DAMPING * torch.eye(len(gram))  # not every device has eigh
-    values, vectors = (part.to(gram.device) for part in torch.linalg.eigh(damped))
+    """Up to a constant factor. eigh is the quicker on a CPU, but would make a GPU wait."""
+    identity = torch.eye(len(gram), device=gram.device)
+    damped = gram / gram.diagonal().mean().clamp(min=1e-30) + _DAMPING * identity
+    if not gram.is_cpu:
+        return _newton_schulz(damped, identity)
+    values, vectors = torch.linalg.eigh(damped)
     return (vectors * values.clamp(min=_DAMPING).rsqrt()) @ vectors.t()
+
+
+def _newton_schulz(matrix: Tensor, identity: Tensor) -> Tensor:
+    """The coupled iteration, in which `root` and `inverse` tend to the matrix's ½ and -½ powers."""
+    root, inverse = matrix / matrix.norm(), identity
+    for _ in range(_NEWTON_STEPS):
+        correction = torch.addmm(identity, inverse, root, beta=1.5, alpha=-0.5)
+        root, inverse = root @ correction, correction @ inverse
+    return inverse
 
 
 class Optimizer:
@@ -79,7 +92,9 @@ class Optimizer:
         ]
         self.rules: list[Any] = [torch.optim.AdamW(groups, betas=(_MOMENTUM, _SQUARES_DECAY), fused=True)]
         if matrices:
-            self.rules.append(Whitened(matrices, config.weight_decay, config.precision))
+            # Newton-Schulz diverges on the negative eigenvalues that rounding to bfloat16 leaves.
+            in_bfloat16 = config.precision == "bfloat16" and matrices[0].is_cpu
+            self.rules.append(Whitened(matrices, config.weight_decay, in_bfloat16))
         self.scales_loss = config.precision == "float16"
         self.loss_scale = self.parameters[0].new_tensor(1024.0 if self.scales_loss else 1.0)
         """Keeps float16 gradients from underflowing."""
@@ -89,14 +104,15 @@ class Optimizer:
     def step(self, step: int, learning_rate: float) -> Float[Tensor, ""]:
         """Update the weights, unless the gradient is not finite. Returns its norm before clipping."""
         gradients = [p.grad for p in self.parameters if p.grad is not None]
-        norm = nn.utils.get_total_norm(gradients, foreach=True) / self.loss_scale
+        norm = nn.utils.get_total_norm(gradients) / self.loss_scale
         failed = norm.isfinite().logical_not().float()
-        divisor = self.loss_scale * (norm / self.clip).clamp(min=1)
+        torch._foreach_div_(gradients, self.loss_scale * (norm / self.clip).clamp(min=1))
         for rule in self.rules:
-            rule.found_inf, rule.grad_scale = failed, divisor  # as torch.amp.GradScaler passes them
+            rule.found_inf = failed
             for group in rule.param_groups:
                 group.update(lr=learning_rate, step=step)
-            rule.step()
+            if not (failed.is_mps and failed.item()):  # there, AdamW may not heed found_inf
+                rule.step()
             rule.zero_grad()
         self.skipped = (self.skipped + 1) * failed
         if self.scales_loss:

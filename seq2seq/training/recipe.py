@@ -21,9 +21,10 @@ def resolved(config: RunConfig, examples: Examples, device: torch.device) -> Run
     translates, training = examples.source is not None, config.training
     kind = "translator" if translates else "language model"
     for name in LANGUAGE_MODEL_ONLY if translates else TRANSLATOR_ONLY:
+        value = getattr(config.model, name)
         require(
-            getattr(config.model, name) == getattr(ModelConfig, name),
-            f"{flag(name)} has no meaning for a {kind}. Leave it out.",
+            value == getattr(ModelConfig, name),
+            f"{flag(f'no_{name}' if value is False else name)} has no meaning for a {kind}. Leave it out.",
         )
     tokens = len(examples.target.ids) + len(examples)
     batch_tokens = training.batch_tokens or _batch_tokens(tokens, device)

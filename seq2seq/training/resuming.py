@@ -55,7 +55,7 @@ def apply_budget(progress: Progress, config: TrainingConfig, epoch_tokens: int, 
     if config.budget != progress.budget or (progress.finished and timed):
         progress.budget = config.budget
         progress.deadline = progress.seconds + 60 * config.minutes if config.minutes else None
-        progress.finished, progress.stale, progress.plateau_step = False, 0, None
+        progress.forget_plateau()
         require(
             config.minutes or Schedule(config, epoch_tokens).spent(progress) < 1,
             f"This run has had {progress.step:,} steps, or {progress.tokens / epoch_tokens:.1f} epochs. "

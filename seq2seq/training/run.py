@@ -1,22 +1,30 @@
 """A training run from start to finish, as the command and the Python API both make it."""
 
+import os
 import shlex
 import signal
+import subprocess
 import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from seq2seq.console import say
+from seq2seq.errors import UserError
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.loading import load
 from seq2seq.inference.translator import Translator
+from seq2seq.training.config import Options
 from seq2seq.training.intent import Intent
 from seq2seq.training.loop import Trainer
 from seq2seq.training.monitor import describe
 from seq2seq.training.setup import Setup
 from seq2seq.training.team import Team
+
+_quoted = subprocess.list2cmdline if os.name == "nt" else shlex.join
 
 
 def train(preset: str | None = None, **options: Any) -> Translator | LanguageModel | None:
@@ -24,13 +32,14 @@ def train(preset: str | None = None, **options: Any) -> Translator | LanguageMod
 
     The options are the command's flags, as in `train(source="a.en", target="a.ur", minutes=5)`.
     """
-    folder = run_training(Intent.of(preset, options), time.monotonic())
+    folder = run_training(preset, options, time.monotonic())
     return load(folder, device=options.get("device") or "auto") if folder else None
 
 
-def run_training(intent: Intent, started: float) -> Path | None:
+def run_training(preset: str | None, options: Options, started: float) -> Path | None:
     """`started` is when the command began. Returns the run's folder, if this process wrote it."""
     with Team.assembled() as team, ExitStack() as stack:
+        intent = team.by_leader(lambda: Intent.of(preset, options))
         setup = Setup(intent, team)
         if team.leads:
             say(f"{setup.corpus.report}\n{intent.preset.note}".strip())
@@ -39,7 +48,13 @@ def run_training(intent: Intent, started: float) -> Path | None:
         trainer = setup.trainer(stack, started)
         if team.leads:
             _introduce(trainer)
-        stopped_by = 0 if trainer.progress.finished else trainer.run()
+        try:
+            stopped_by = 0 if trainer.progress.finished else trainer.run()
+        except torch.OutOfMemoryError:
+            raise UserError(
+                "The device ran out of memory. Start again with --overwrite, fewer --batch-tokens "
+                "and, for the same update, more --accumulate."
+            ) from None
         if team.leads:
             (_explain_stop if stopped_by else _conclude)(trainer)
     if stopped_by == signal.SIGINT:
@@ -67,21 +82,25 @@ def _introduce(trainer: Trainer) -> None:
 
 def _explain_stop(trainer: Trainer) -> None:
     command = _command("train", "--resume", "--out", str(trainer.folder.path))
+    if trainer.team.size > 1:
+        command = "the same torchrun command, and --resume"
     say(f"Saved at step {trainer.progress.step:,}. Go on with: {command}")
 
 
 def _conclude(trainer: Trainer) -> None:
     progress, folder = trainer.progress, str(trainer.folder.path)
+    if progress.plateau_step:
+        say(f"Validation stopped improving by step {progress.plateau_step:,}. --patience 0 would go on.")
     print(f"Best in validation: {describe(progress.best)}", *progress.samples, sep="\n")
     if trainer.validator.sources:
         command = _command("translate", "--model", folder, trainer.validator.sources[0])
     else:
         command = _command("generate", "--model", folder)
-    print(f"Next: {command}\n      tensorboard --logdir {shlex.quote(folder)}")
+    print(f"Next: {command}\n      tensorboard --logdir {_quoted([folder])}")
 
 
 def _command(name: str, *arguments: str) -> str:
     """As the user would type it: by script if this run began that way."""
     script = Path(sys.argv[0]).parent / f"{name}.py"
     by_script = Path(sys.argv[0]).name == "train.py" and script.exists()
-    return shlex.join([*(["python", str(script)] if by_script else ["seq2seq", name]), *arguments])
+    return _quoted([*(["python", str(script)] if by_script else ["seq2seq", name]), *arguments])

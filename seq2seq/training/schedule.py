@@ -24,10 +24,12 @@ class Progress:
     seconds: float = 0.0
     """What the run's commands have taken so far."""
     budget: dict[str, float] = field(default_factory=dict)
+    first_seconds: float = 0.0
+    """The value of `seconds` at the first update."""
     deadline: float | None = None
     """The value of `seconds` at which a budget in minutes ends."""
     closing_seconds: float = 0.0
-    """What the last validation and checkpoint took."""
+    """What the last validation took."""
     best: dict[str, float] = field(default_factory=dict)
     """The scores of the weights that are kept."""
     samples: list[str] = field(default_factory=list)
@@ -37,6 +39,9 @@ class Progress:
     """Validations since the last improvement."""
     plateau_step: int | None = None
     finished: bool = False
+
+    def forget_plateau(self) -> None:
+        self.finished, self.stale, self.plateau_step = False, 0, None
 
 
 class Schedule:
@@ -52,8 +57,9 @@ class Schedule:
         if self.config.epochs:
             return progress.tokens / (self.config.epochs * self.epoch_tokens)
         if progress.deadline:
-            reserve = 1.25 * progress.closing_seconds + 1.5  # the last validation, and leaving Python
-            return progress.seconds / max(progress.deadline - reserve, 1e-9)
+            reserve = 1.25 * progress.closing_seconds + 1.5  # the last validation and checkpoint, and leaving
+            allowed = progress.deadline - reserve - progress.first_seconds
+            return (progress.seconds - progress.first_seconds) / allowed if allowed > 0 else 1.0
         return 0.0
 
     def decay(self, progress: Progress) -> float:
@@ -80,9 +86,9 @@ class Schedule:
         untimed = bool(progress.deadline) and not progress.closing_seconds and spent > _TIMING_SHARE
         return self.decay(progress) == 0 or ((on_schedule or untimed) and spent < _LAST_SHARE)
 
-    def record(self, progress: Progress, scores: dict[str, float]) -> bool:
-        """Note a validation, and say whether it is the best. chrF decides where there is one."""
-        merit, sign = ("chrf", 1) if "chrf" in scores else ("loss", -1)
+    def record(self, progress: Progress, scores: dict[str, float], merit: str) -> bool:
+        """Note a validation, and say whether it is the best by the score named `merit`."""
+        sign = -1 if merit == "loss" else 1
         is_best = not progress.best or sign * scores[merit] >= sign * progress.best[merit]
         lower_loss = progress.lowest_loss is None or scores["loss"] < progress.lowest_loss
         progress.stale = (

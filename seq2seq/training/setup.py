@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from pathlib import Path
 
 import torch
 
@@ -11,11 +10,12 @@ from seq2seq.data.batching import Batches
 from seq2seq.data.prepare import PreparedCorpus, prepare
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import require
+from seq2seq.files import user_path
 from seq2seq.inference.card import Card, damaged
 from seq2seq.inference.saved import SavedModel
 from seq2seq.kernels import hardware
 from seq2seq.training import recipe, resuming
-from seq2seq.training.config import CORPUS_LISTS, Options, RunConfig, layered
+from seq2seq.training.config import Options, RunConfig, layered
 from seq2seq.training.first_weights import start_from_counts
 from seq2seq.training.intent import Intent
 from seq2seq.training.learner import Learner
@@ -59,8 +59,10 @@ class Setup:
         trainer = Trainer(learner, validator, self.folder, self._progress(learner), started)
         if not self.resumes:
             team.by_leader(lambda: self.folder.begin(model))
+        elif trainer.progress.best and not team.by_leader(self.folder.has_whole_weights):
+            trainer.replace_lost_weights()
         trainer.save_checkpoint()  # before the record, so that a run with a record can always resume
-        team.by_leader(lambda: self.folder.save_record(self._portable_options(), data))
+        team.by_leader(lambda: self.folder.save_record(config.options(), data))
         return trainer
 
     def _claim_folder(self, stack: ExitStack) -> None:
@@ -74,12 +76,12 @@ class Setup:
 
     def _model_to_start_from(self) -> SavedModel | None:
         name = self.intent.launch.init_from
-        return SavedModel.load(Path(name).expanduser()) if name and not self.resumes else None
+        return SavedModel.load(user_path(name)) if name and not self.resumes else None
 
     def _tokenizer_to_reuse(self) -> Tokenizer | None:
         launch = self.intent.launch
         lender = self.folder.path if self.resumes else launch.init_from or launch.tokenizer_from
-        return Tokenizer.load(Path(lender).expanduser()) if lender else None
+        return Tokenizer.load(user_path(lender)) if lender else None
 
     def _inherited(self, tokenizer: Tokenizer | None) -> Options:
         """The options that a resumed run, a parent model or a reused tokenizer has settled."""
@@ -122,16 +124,8 @@ class Setup:
                 progress = Progress(**facts)
             except (RuntimeError, LookupError, TypeError, ValueError):
                 raise damaged(self.folder.path) from None
-        resuming.apply_budget(
-            progress, self.config.training, learner.batches.tokens, "minutes" in self.intent.given
-        )
+        training, tokens = self.config.training, learner.batches.tokens
+        resuming.apply_budget(progress, training, tokens, timed="minutes" in self.intent.given)
+        if progress.plateau_step and training.patience != self.saved["patience"]:
+            progress.forget_plateau()
         return progress
-
-    def _portable_options(self) -> Options:
-        """With absolute paths, so that the run resumes from any working folder."""
-        options = self.config.options()
-        for name in CORPUS_LISTS:
-            options[name] = [
-                str(Path(given).absolute()) if Path(given).exists() else given for given in options[name]
-            ]
-        return options

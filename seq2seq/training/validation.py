@@ -13,7 +13,7 @@ from seq2seq.kernels import hardware
 
 MOST_TOKENS = 60_000
 """Of a larger validation set, only the beginning is used."""
-_MOST_TRANSLATED = 500
+_FEWEST_FOR_CHRF, _MOST_TRANSLATED = 100, 500
 _SAMPLES = 3
 
 
@@ -31,6 +31,8 @@ class Validator:
         self.examples = Examples(_first(source, count) if source else None, _first(target, count))
         self.targets = corpus.valid_targets[:count]
         self.sources = corpus.valid_sources[:count][:_MOST_TRANSLATED]
+        self.merit = "chrf" if len(self.sources) >= _FEWEST_FOR_CHRF else "loss"
+        """What picks the best weights. On a few sentences, chrF is mostly noise."""
         if self.sources:
             self.references = References(self.targets[:_MOST_TRANSLATED], model.tokenizer.target_lang)
 

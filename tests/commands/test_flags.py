@@ -74,6 +74,15 @@ def test_scores_per_pair_find_the_misaligned_one(translator_folder, toy_pairs, c
     assert 0 > right > wrong + 1
 
 
+def test_evaluate_reads_text_as_training_does(writer_folder, cli, tmp_path):
+    (tmp_path / "lines.txt").write_text("Ali eats rice.\n\nThe boy, too.\n")
+    (tmp_path / "table.csv").write_text('id,text\n1,Ali eats rice.\n2,"The boy, too."\n')
+    lines, table = (
+        cli("evaluate", "--model", writer_folder, "--text", f) for f in ("lines.txt", "table.csv")
+    )
+    assert lines == table and "bits_per_byte" in lines
+
+
 def test_compare_prints_one_row_for_each_method(
     translator_folder, writer_folder, toy, toy_pairs, cli, tmp_path
 ):
@@ -117,6 +126,8 @@ def test_no_flags_reach_the_model(toy, cli, tmp_path):
         (["generate", "--model", "WRITER", "--beam", "5", "--mirostat", "3"], "no meaning"),
         (["evaluate", "--source", "a"], "--source and --target"),
         (["evaluate", "--text", "a", "--beam", "5"], "nothing is decoded"),
+        (["translate", "x", "--model", "~nobody-here/x"], "not a model folder"),
+        (["train", "--init-from", "TRANSLATOR"], "needs a corpus"),
         (["train", "stater"], "Choose from starter"),
         (["train", "--text", "a", "--text", "b"], "given twice"),
     ],

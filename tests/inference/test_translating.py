@@ -107,10 +107,18 @@ def test_a_glossary_binds_only_where_its_term_is(model, toy_pairs, tmp_path):
 def test_the_longest_term_wins_and_a_bad_glossary_is_refused(model, tmp_path):
     glossary = Glossary({"red": "لال", "red sea": "بحیرہ احمر"}, model.tokenizer)
     assert glossary.required_by("The Red Sea, tired.") == ["بحیرہ احمر"]
-    for text, message in (("rice,چاول\n", "line 1"), ("a\tب\nA\tپ\n", "Keep one")):
+    for text, message in (("tea\tچائے\negg\tانڈا\nrice\n", "line 3"), ("a\tب\nA\tپ\n", "Keep one")):
         (tmp_path / "terms.tsv").write_text(text, encoding="utf-8")
         with pytest.raises(UserError, match=message):
             Glossary(tmp_path / "terms.tsv", model.tokenizer)
+
+
+@pytest.mark.parametrize(
+    "text", ["rice\tچاول\n", '"rice"\t"چاول"\n', "Terms\n\nUrdu,English,Note\nچاول,rice,grain\n"]
+)
+def test_a_glossary_is_read_as_spreadsheets_save_it(text, model, tmp_path):
+    (tmp_path / "terms.txt").write_text(text, encoding="utf-8")
+    assert Glossary(tmp_path / "terms.txt", model.tokenizer).translations == {("rice",): "چاول"}
 
 
 def test_an_ensemble_is_the_mean_of_its_members(translator_folder, weak_folder, toy_pairs):

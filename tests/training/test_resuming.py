@@ -158,6 +158,24 @@ def test_a_changed_model_or_corpus_is_refused_with_what_changed(toy_text, tmp_pa
         seq2seq.train(resume=True, out=tmp_path / "run")
 
 
+def test_a_run_that_moved_with_its_corpus_resumes(toy_text, tmp_path):
+    (tmp_path / "old").mkdir()
+    text = shutil.copy(toy_text["text"], tmp_path / "old")
+    seq2seq.train(**toy_text | {"text": text}, valid_text=text, steps=2, out=tmp_path / "old/run")
+    run = (tmp_path / "old").rename(tmp_path / "new") / "run"
+    seq2seq.train(resume=True, out=run, steps=3)
+    seq2seq.train(resume=True, out=run, steps=4, text=toy_text["text"])
+    assert step_of(run) == 4
+
+
+def test_resuming_brings_back_lost_weights(toy, tmp_path):
+    seq2seq.train(**toy, steps=2, out=tmp_path)
+    weights = seq2seq.load(tmp_path).members[0].network.state_dict()
+    (tmp_path / "model.safetensors").write_bytes(b"")
+    restored = seq2seq.train(resume=True, out=tmp_path).members[0].network.state_dict()
+    torch.testing.assert_close(restored, weights, atol=0, rtol=0)
+
+
 def test_a_new_budget_extends_a_finished_run(toy, tmp_path):
     seq2seq.train(**toy, steps=5, out=tmp_path)
     seq2seq.train(resume=True, out=tmp_path)

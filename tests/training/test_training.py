@@ -13,6 +13,7 @@ from seq2seq.data.prepare import prepare
 from seq2seq.inference.saved import SavedModel
 from seq2seq.model.config import ModelConfig
 from seq2seq.model.network import Seq2Seq
+from seq2seq.training import optimizer
 from seq2seq.training.config import TrainingConfig
 from seq2seq.training.first_weights import start_from_counts
 from seq2seq.training.folder import RunFolder
@@ -77,12 +78,20 @@ def test_with_no_budget_a_plateau_ends_the_run_and_the_best_weights_are_kept(toy
     (line,) = seq2seq.load("run").score(["Honey sells the bread the rice king."])
     assert -line.score / len(line.log_probs) == pytest.approx(min(losses), 1e-4)
 
+    seq2seq.train(resume=True, out="run", patience=3)
+    assert progress_of(tmp_path / "run").step > events[-1].step
+
 
 def test_a_budget_in_minutes_is_used_and_kept(toy, tmp_path, monkeypatch):
     clock = iter(range(10**6))
     monkeypatch.setattr(time, "monotonic", lambda: next(clock))  # every look at it takes a second
     seq2seq.train(**toy, minutes=2, out="run")
     assert 110 < progress_of(tmp_path / "run").seconds <= 120
+
+
+def test_slow_preparation_does_not_eat_the_warm_up():
+    schedule = Schedule(TrainingConfig(minutes=10, learning_rate=1.0), epoch_tokens=1)
+    assert schedule.learning_rate(Progress(seconds=300, first_seconds=300, deadline=600)) == 0.01
 
 
 def test_a_budget_in_epochs_counts_passes(toy, tmp_path):
@@ -104,10 +113,22 @@ def test_whitening_makes_an_ill_conditioned_update_orthogonal():
     torch.manual_seed(0)
     weight = torch.zeros(12, 4, requires_grad=True)
     weight.grad = torch.randn(12, 4) @ torch.diag(torch.tensor([1.0, 0.5, 0.2, 0.1]))
-    rule = Whitened([weight], 0.0, "float32")
-    rule.found_inf, rule.grad_scale, rule.param_groups[0]["lr"] = torch.tensor(0.0), torch.tensor(1.0), 1.0
+    rule = Whitened([weight], 0.0, in_bfloat16=False)
+    rule.found_inf, rule.param_groups[0]["lr"] = torch.tensor(0.0), 1.0
     rule.step()
     assert torch.linalg.cond(weight) < 1.05 and weight.square().mean().sqrt().item() == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize("rank", [1, 40, 2000])
+def test_the_gpus_inverse_root_equals_the_cpus(rank):
+    torch.manual_seed(0)
+    gradient = torch.randn(rank, 256) * torch.logspace(-2, 0, 256)
+    gram, identity = gradient.t() @ gradient, torch.eye(256)
+    iterated = optimizer._newton_schulz(
+        gram / gram.diagonal().mean() + optimizer._DAMPING * identity, identity
+    )
+    exact = optimizer._inverse_root(gram)
+    assert (iterated / iterated.norm() - exact / exact.norm()).norm() < 0.05
 
 
 @pytest.mark.parametrize("poison", [math.nan, math.inf])
