@@ -6,7 +6,7 @@ from dataclasses import Field, field, fields
 from numbers import Integral, Real
 from typing import Any, Literal, get_args, get_origin
 
-from seq2seq.errors import flag, require
+from seq2seq.errors import UserError, flag, require
 
 
 def number(default: Any, low: float, high: float, *, above: bool = False) -> Any:
@@ -45,8 +45,9 @@ def _check(option: Field[Any], value: Any) -> None:
 def refuse_unknown(options: Iterable[str], *configs: Any) -> None:
     known = [option.name for config in configs for option in fields(config)]
     for name in options:
-        hint = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, known, n=1))
-        require(name in known, f"There is no option named {name}.{hint}")
+        if name not in known:
+            hint = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, known, n=1))
+            raise UserError(f"There is no option named {name}.{hint}")
 
 
 def own_options(config: Any, options: Mapping[str, Any]) -> dict[str, Any]:

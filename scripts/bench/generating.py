@@ -2,7 +2,7 @@
 
     python scripts/bench/generating.py checkpoints/news
 
-Every output has the same length, so that all methods do the same number of steps.
+In the second table every output has the same length, so that all methods take the same number of steps.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from seq2seq.errors import flag
 from seq2seq.evaluation.compare import METHODS
 from seq2seq.inference.language_model import LanguageModel
 
-LENGTH = 50
+LENGTH, CALLS = 50, 8
 
 
 class PlainLoop(nn.Module):
@@ -54,11 +54,16 @@ def main() -> None:
     def job(inputs: int, method: dict[str, Any]) -> partial[Any]:
         return partial(model.generate, [""] * inputs, min_tokens=LENGTH, max_tokens=LENGTH, seed=1, **method)
 
-    sampling, plain = {"temperature": 1.0}, PlainLoop(model)
+    plain = PlainLoop(model)
     print(f"| Streams | Plain loop, tokens/s | Ours ({model.precision}) | Ratio |\n|---|---|---|---|")
     for streams in (1, 64):
-        jobs = {"plain": partial(plain, streams), "ours": job(streams, sampling)}
-        theirs, ours = (streams * LENGTH / s for s in best_seconds(jobs, 4 * options.rounds).values())
+        config = model.method(temperature=1.0, max_tokens=LENGTH, seed=1)
+        sample = partial(model.outputs, ["The"] * streams, config)
+        calls = [partial(sample, first_line=streams * i) for i in range(CALLS)]  # each draws other text
+        tokens = sum(len(own[0].tokens) for call in calls for own in call())
+        jobs = {"plain": partial(plain, streams)} | {str(i): call for i, call in enumerate(calls)}
+        plain_seconds, *seconds_each = best_seconds(jobs, options.rounds).values()
+        theirs, ours = streams * LENGTH / plain_seconds, tokens / sum(seconds_each)
         print(f"| {streams} | {theirs:,.0f} | {ours:,.0f} | {ours / theirs:.2f} |")
 
     extras = [{"temperature": 1.0, "repetition_penalty": 1.2}, {"strategy": "exact", "exact_cap": 500}]

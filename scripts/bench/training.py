@@ -2,12 +2,13 @@
 
     python scripts/bench/training.py train.en train.ur --peer "COMMAND" --peer-pieces train.pieces.ur
 
-The peer's command must log its speed as eole and OpenNMT-py do ("source/target tok/s"). It is credited with
-its fastest window, and the first is left out. `--peer-pieces` is the target text that it trains on.
+The peer's command must log its speed as eole and OpenNMT-py do ("source/target tok/s"). Its speed is the mean
+of the logged windows after the first. `--peer-pieces` is the target text that it trains on.
 """
 
 import argparse
 import re
+import statistics
 import subprocess
 import tempfile
 import time
@@ -59,7 +60,7 @@ def tokens_per_second(learner: Learner, steps: int) -> float:
 
 def peer_tokens_per_second(command: str) -> float:
     log = subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    return max(map(float, re.findall(rb"\d/ *(\d+) tok/s", log.stdout)[1:]))
+    return statistics.fmean(map(float, re.findall(rb"\d/ *(\d+) tok/s", log.stdout)[1:]))
 
 
 def main() -> None:

@@ -6,8 +6,8 @@ from typing import Literal
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.options import check_fields, number
 
-TRANSLATING = DecodingConfig(strategy="beam", beam=5, length_penalty="power", length_alpha=1.0)
-GENERATING = DecodingConfig(strategy="sample", top_p=0.9)
+TRANSLATING = DecodingConfig(strategy="beam", beam=5, length_penalty="power", length_alpha=1.2)
+GENERATING = DecodingConfig(strategy="sample", temperature=0.8, top_p=0.9)
 
 
 @dataclass(frozen=True)

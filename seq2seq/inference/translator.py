@@ -1,6 +1,7 @@
 """Translates lines of any length: each is split into sentences, and their translations are joined again."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -11,10 +12,13 @@ from seq2seq.decoding.search import Request
 from seq2seq.errors import require
 from seq2seq.inference.config import TRANSLATING
 from seq2seq.inference.glossary import Glossary, Terms
+from seq2seq.inference.phrases import has_loop
 from seq2seq.inference.text_model import OnText, Output, Task, TextModel, as_list, shaped_like, stream_seed
+from seq2seq.tokens import EOS
 
 MAX_SCORED_TOKENS = 4096
 """A pair is scored whole, and attention's memory grows with the product of its two lengths."""
+_BANNED_RUN = {"word": 3, "subword": 3, "char": 12}
 _CLAUSE_ENDS = tuple(",;:.،؛۔")
 
 
@@ -54,7 +58,10 @@ class Translator(TextModel):
                 start = () if index else forced
                 request = Request(most, start, phrases, stream_seed(config, line, index), int(not start))
                 tasks.append(Task(request, source, " " if index else ""))
-        found = iter(self._search(tasks, config, on_text))
+        outputs = self._search(tasks, config, on_text)
+        if config.strategy == "beam" and config.no_repeat_ngram is None:
+            self._mend_loops(tasks, outputs, config)
+        found = iter(outputs)
         return [_joined(list(islice(found, len(parts)))) for parts in lines]
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[Output]:
@@ -69,6 +76,23 @@ class Translator(TextModel):
                 "Split it into sentences.",
             )
         return self._scored(targets, ids)
+
+    def _mend_loops(self, tasks: list[Task], outputs: list[list[Output]], config: DecodingConfig) -> None:
+        """Search again, with repeats banned, where the output loops and its source does not.
+
+        A ban on every search would spoil sound outputs, such as those with 1000000 in them.
+        """
+        has_room = config.max_tokens is None  # then only a loop reaches the length limit
+        suspects = [
+            i
+            for i, (best, *_) in enumerate(outputs)
+            if has_loop(best.text) or (has_room and best.tokens[-1:] != self.tokenizer.pieces([EOS]))
+        ]
+        sources = self.tokenizer.decode(tasks[i].source for i in suspects)
+        looping = [i for i, source in zip(suspects, sources, strict=True) if not has_loop(source)]
+        banning = replace(config, no_repeat_ngram=_BANNED_RUN[self.tokenizer.kind])
+        for i, mended in zip(looping, self._search([tasks[i] for i in looping], banning, None), strict=True):
+            outputs[i] = mended
 
     def _parts(self, texts: list[str]) -> list[list[list[int]]]:
         """For each text, the token ids of the pieces that are translated one at a time."""

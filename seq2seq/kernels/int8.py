@@ -4,10 +4,15 @@ import torch
 from jaxtyping import Float, Int8
 from torch import Tensor, nn
 
+_LEVELS = torch.tensor(127.0)  # a tensor, since wrapping a Python number costs as much as the division
+
 
 def quantise(x: Float[Tensor, "rows size"]) -> tuple[Int8[Tensor, "rows size"], Float[Tensor, "rows 1"]]:
-    """Each row has its own scale, so no sentence's result depends on the others in its batch."""
-    scale = x.abs().amax(1, keepdim=True).clamp_(min=1e-12).div_(127)
+    """Each row has its own scale, so no sentence's result depends on the others in its batch.
+
+    A row of zeros gets arbitrary integers, which its scale of 0 cancels.
+    """
+    scale = x.abs().amax(1, keepdim=True).div_(_LEVELS)
     return (x / scale).round_().to(torch.int8), scale
 
 
@@ -18,6 +23,9 @@ class Int8Linear(nn.Module):
         self.integers, self.scale, self.bias = integers.t(), scale[:, 0], bias.detach()
 
     def forward(self, x: Float[Tensor, "*rows inputs"]) -> Float[Tensor, "*rows outputs"]:
-        integers, scale = quantise(x.reshape(-1, x.shape[-1]))
-        y = torch._int_mm(integers, self.integers).float().mul_(scale)
-        return torch.addcmul(self.bias, y, self.scale, out=y).view(*x.shape[:-1], -1)
+        if x.ndim > 2:
+            return self.forward(x.flatten(0, 1)).view(*x.shape[:2], -1)
+        integers, scale = quantise(x)
+        sums = torch._int_mm(integers, self.integers)
+        y = sums.view(torch.float32).copy_(sums)  # converts in place, which spares the cache
+        return torch.addcmul(self.bias, y.mul_(scale), self.scale, out=y)

@@ -87,7 +87,8 @@ class Seq2Seq(nn.Module):
 
     def scores(self, features: Float[Tensor, "rows features"]) -> Float[Tensor, "rows outputs"]:
         """log softmax(W features + b)."""
-        return self.output(features).float().log_softmax(-1)
+        logits = self.output(features).float()
+        return logits.log_softmax(-1) if logits.requires_grad else torch.log_softmax(logits, -1, out=logits)
 
     def log_probs(self, batch: Batch, carried: Carried) -> tuple[Float[Tensor, " tokens"], Carried]:
         features, carried = self.teacher_forced(batch, carried)

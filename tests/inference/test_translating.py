@@ -8,6 +8,7 @@ import seq2seq
 from seq2seq import UserError
 from seq2seq.evaluation.compare import METHODS
 from seq2seq.inference.glossary import Glossary
+from seq2seq.inference.phrases import has_loop
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +91,17 @@ def test_streamed_text_adds_up_to_the_output(model, writer_folder):
             pieces, config = [], own.method(temperature=2.5, seed=seed, max_tokens=40)
             ((output,),) = own.outputs([line], config, on_text=pieces.append)
             assert len(pieces) > 1 and "".join(pieces).split() == output.text.split()
+
+
+def test_beam_search_mends_a_loop_and_leaves_sound_outputs_alone(translator_folder, model, toy_pairs):
+    stuck = seq2seq.load(translator_folder, precision="float32")
+    (word,) = stuck.tokenizer.encode_target(["ہے"])[0]
+    stuck.members[0].network.output.bias.data[word] += 30
+    assert has_loop(stuck.translate("Ali eats fish.", no_repeat_ngram=0))
+    assert not has_loop(stuck.translate("Ali eats fish."))
+    assert has_loop(stuck.translate("eats fish eats fish eats fish eats fish"))
+    sources = [source for source, _ in toy_pairs]
+    assert model.outputs(sources, model.method()) == model.outputs(sources, model.method(no_repeat_ngram=0))
 
 
 def test_a_forced_prefix_begins_the_translation(model):
