@@ -25,8 +25,8 @@ from seq2seq.tokens import EOS
 
 OnText = Callable[[str], object]
 
-_ROWS = {"cpu": 512, "cuda": 8192}  # decoded at once
-_SOURCE_TOKENS_PER_ROW = 32
+_CPU_ROWS, _GPU_ROWS = 1024, 8192  # decoded at once
+_SCORES_PER_ROW, _SOURCE_TOKENS_PER_ROW = 7500, 12  # beyond these, fewer rows are taken
 _SCORED_TOKENS = 2048
 
 
@@ -91,7 +91,8 @@ class TextModel:
         return outputs
 
     def _batches(self, tasks: list[Task], config: DecodingConfig) -> Iterator[list[int]]:
-        rows = _ROWS.get(self.device.type, _ROWS["cpu"])
+        rows = _GPU_ROWS if self.device.type == "cuda" else _CPU_ROWS
+        rows = min(rows, rows * _SCORES_PER_ROW // self.tokenizer.output_size)
         lengths = [len(task.source) + len(task.request.prefix) for task in tasks]
         order, start = sorted(range(len(tasks)), key=lambda i: -lengths[i]), 0
         while start < len(order):

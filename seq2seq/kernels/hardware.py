@@ -33,6 +33,10 @@ def _cpu_has(feature: str, *level_names: str) -> bool:
 def training_precision(asked: str, device: torch.device) -> str:
     """Emulated bfloat16 is slower than float32, so it is chosen only where the hardware has it."""
     require(asked != "float16" or device.type == "cuda", "float16 needs a GPU. Use --precision auto.")
+    require(
+        asked != "bfloat16" or device.type != "cpu" or _cpu_has("avx512_bf16") or _cpu_has("bf16"),
+        "This CPU has no bfloat16 instructions, and would crawl. Use --precision float32.",
+    )
     if asked != "auto":
         return asked
     if device.type == "cuda":
@@ -66,4 +70,4 @@ def tune_memory() -> None:
     # glibc hands large blocks back at once, and every step would then pay to map them again.
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**28)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

@@ -7,10 +7,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from seq2seq.kernels.hardware import compute_dtype
-from seq2seq.kernels.linear import ROUND, with_round_rows
 
 _CPU_CHUNK = 2**22  # logits at a time: few enough to stay in the cache between the three products
 _GPU_CHUNK = 2**27
+_FEWEST_ROWS = 512  # each chunk also costs a pass over the weights
 
 
 def linear_cross_entropy(
@@ -33,31 +33,28 @@ class _LinearCrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
-        features = with_round_rows(features)
         d_features, d_weight, d_bias = torch.empty_like(features), *map(torch.zeros_like, (weight, bias))
         plain, margin = bias.new_zeros(()), bias.new_zeros(())
         weight, bias = weight.to(features.dtype), bias.to(features.dtype)
-        rows = ROUND * max(1, (_CPU_CHUNK if features.is_cpu else _GPU_CHUNK) // len(bias) // ROUND)
+        rows = max(_FEWEST_ROWS, (_CPU_CHUNK if features.is_cpu else _GPU_CHUNK) // len(bias))
         parts = (tensor.split(rows) for tensor in (features, targets[:, None], d_features))
         for x, target, d_x in zip(*parts, strict=True):
             logits = torch.addmm(bias, x, weight.t())
             if smoothing:  # smoothing adds this much of the target's lead over the mean logit
-                lead = logits.gather(1, target)[:, 0] - logits[: len(target)].mean(1)
+                lead = logits.gather(1, target)[:, 0] - logits.mean(1)
                 margin += lead.sum(dtype=margin.dtype)
-            p = logits.softmax(
-                -1, torch.float32 if x.dtype == torch.float16 else None
-            )  # or rare tokens round to 0
+            # In float16, a rare token's probability would round to 0.
+            p = logits.softmax(-1, torch.float32 if x.dtype == torch.float16 else None)
             p_target = p.gather(1, target).to(plain.dtype)
             plain -= p_target.clamp(min=torch.finfo(p.dtype).tiny).log().sum()
             p.scatter_(1, target, (p_target - (1 - smoothing)).to(p.dtype))
             if smoothing:
                 p -= smoothing / len(bias)
-            p[len(target) :] = 0
             p = p.to(x.dtype)
             torch.mm(p, weight, out=d_x)
             d_weight += p.t() @ x
             d_bias += p.sum(0)
-        ctx.save_for_backward(d_features[: len(targets)], d_weight, d_bias)
+        ctx.save_for_backward(d_features, d_weight, d_bias)
         ctx.mark_non_differentiable(plain)
         return plain + smoothing * margin, plain
 

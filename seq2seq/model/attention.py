@@ -7,7 +7,6 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
-from seq2seq.kernels.linear import Linear
 from seq2seq.model.cells import Sequence
 
 _FARTHEST = 1024  # places beyond this look alike
@@ -45,8 +44,8 @@ class Attention(nn.Module):
         super().__init__()
         self.heads, self.length_ratio = heads, length_ratio
         self.norm = nn.LayerNorm(encoder_size)
-        self.key_and_value = Linear(encoder_size, 2 * size)
-        self.query = Linear(decoder_size, size)
+        self.key_and_value = nn.Linear(encoder_size, 2 * size)
+        self.query = nn.Linear(decoder_size, size)
         half = (size + 1) // 2
         angles = torch.arange(-_FARTHEST, _FARTHEST + 1)[:, None] * _SLOWEST_WAVE ** -(
             torch.arange(half) / half

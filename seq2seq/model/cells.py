@@ -5,9 +5,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from seq2seq.kernels import recurrence
-from seq2seq.kernels.activations import tanh
 from seq2seq.kernels.hardware import compute_dtype
-from seq2seq.kernels.linear import Linear
 
 Sequence = Float[Tensor, "time rows size"]
 CellState = tuple[Float[Tensor, "rows hidden"], ...]
@@ -22,8 +20,8 @@ class Cell(nn.Module):
     def __init__(self, input_size: int, size: int) -> None:
         super().__init__()
         self.size = size
-        self.input = Linear(input_size, self.gates * size)  # W x + b, for all the gates at once
-        self.recurrent = Linear(size, self.gates * size)  # U h + b
+        self.input = nn.Linear(input_size, self.gates * size)  # W x + b, for all the gates at once
+        self.recurrent = nn.Linear(size, self.gates * size)  # U h + b
 
     @classmethod
     def start(cls, h: Float[Tensor, "rows hidden"]) -> CellState:
@@ -67,7 +65,7 @@ class GRU(Cell):
         x_r, x_z, x_n = from_input.chunk(3, -1)
         h_r, h_z, h_n = self.recurrent(h).chunk(3, -1)
         r, z = (x_r + h_r).sigmoid(), (x_z + h_z).sigmoid()
-        n = tanh(x_n + r * h_n)
+        n = (x_n + r * h_n).tanh()
         return (n + z * (h - n),)
 
     def fused(self, x: Sequence, state: CellState) -> tuple[Tensor, ...]:
@@ -88,8 +86,8 @@ class LSTM(Cell):
     def step(self, from_input: Float[Tensor, "rows gates"], state: CellState) -> CellState:
         h, c = state
         i, f, g, o = (from_input + self.recurrent(h)).chunk(4, -1)
-        c = torch.addcmul(f.sigmoid() * c, i.sigmoid(), tanh(g))
-        return o.sigmoid() * tanh(c), c
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        return o.sigmoid() * c.tanh(), c
 
     def fused(self, x: Sequence, state: CellState) -> tuple[Tensor, ...]:
         return recurrence.lstm(x, state[0], state[1], self.input, self.recurrent)

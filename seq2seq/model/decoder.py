@@ -6,7 +6,6 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from seq2seq.kernels.linear import Linear
 from seq2seq.model.attention import Attention, Memory
 from seq2seq.model.cells import CELLS, CellState, Sequence
 from seq2seq.model.config import ModelConfig
@@ -42,7 +41,7 @@ class Decoder(nn.Module):
         self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in inputs)
         self.attention, self.dropout = attention, dropout
         self.size = config.embedding_size if config.tie_embeddings else size
-        self.readout = Linear(with_context, self.size)
+        self.readout = nn.Linear(with_context, self.size)
         self.feedforward = (
             _feedforward(self.size, config.feedforward_size) if config.feedforward_size else None
         )
@@ -81,4 +80,4 @@ class Decoder(nn.Module):
 
 
 def _feedforward(size: int, width: int) -> nn.Module:
-    return nn.Sequential(nn.LayerNorm(size), Linear(size, width), nn.ReLU(), Linear(width, size))
+    return nn.Sequential(nn.LayerNorm(size), nn.Linear(size, width), nn.ReLU(), nn.Linear(width, size))

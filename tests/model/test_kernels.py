@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from seq2seq.errors import UserError
-from seq2seq.kernels import activations, hardware, loss
+from seq2seq.kernels import hardware, loss
 from seq2seq.kernels.int8 import Int8Linear
 from seq2seq.model.cells import CELLS
 from seq2seq.model.layers import Dropout, Embedding
@@ -74,6 +74,7 @@ def test_fused_loss_equals_cross_entropy_and_honours_its_incoming_gradient(
     smoothing, chunk, device, monkeypatch
 ):
     monkeypatch.setattr(loss, "_CPU_CHUNK", chunk)
+    monkeypatch.setattr(loss, "_FEWEST_ROWS", 1)
     inputs = [torch.randn(shape, device=device, requires_grad=True) for shape in ((23, 8), (11, 8), (11,))]
     targets = torch.randint(11, (23,), device=device)
     smoothed, plain = loss.linear_cross_entropy(*inputs, targets, smoothing)
@@ -83,12 +84,6 @@ def test_fused_loss_equals_cross_entropy_and_honours_its_incoming_gradient(
     assert_close(
         torch.autograd.grad(-2.5 * smoothed, inputs), torch.autograd.grad(-2.5 * expected, inputs), **CLOSE
     )
-
-
-def test_quick_tanh_equals_tanh():
-    x = torch.linspace(-50, 50, 100_001)
-    with torch.no_grad():
-        assert_close(activations.tanh(x), x.tanh(), atol=1e-6, rtol=0)
 
 
 def test_int8_layer_is_near_the_float_one_and_each_row_stands_alone():
@@ -131,6 +126,9 @@ def test_precision_follows_the_processor(features, level, training, decoding, mo
     cpu = torch.device("cpu")
     assert hardware.training_precision("auto", cpu) == training
     assert hardware.decoding_precision("auto", cpu) == decoding
+    if training == "float32":
+        with pytest.raises(UserError, match="no bfloat16"):
+            hardware.training_precision("bfloat16", cpu)
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:99", "meta"])
