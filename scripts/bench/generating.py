@@ -66,7 +66,10 @@ def main() -> None:
         theirs, ours = streams * LENGTH / plain_seconds, tokens / sum(seconds_each)
         print(f"| {streams} | {theirs:,.0f} | {ours:,.0f} | {ours / theirs:.2f} |")
 
-    extras = [{"temperature": 1.0, "repetition_penalty": 1.2}, {"strategy": "exact", "exact_cap": 500}]
+    extras: list[dict[str, Any]] = [
+        {"temperature": 1.0, "repetition_penalty": 1.2},
+        {"strategy": "exact", "exact_cap": 500},
+    ]
     methods = {
         " ".join(f"{flag(k)} {v}" for k, v in method.items()): method for method in (*METHODS, *extras)
     }

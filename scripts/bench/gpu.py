@@ -10,6 +10,7 @@ import argparse
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -40,7 +41,7 @@ class Baseline(nn.Module):
         self.decoder = nn.LSTM(size, hidden)
         self.attention = nn.MultiheadAttention(hidden, config.heads)
         self.readout = nn.Linear(2 * hidden, size)
-        width = config.feedforward_size
+        width = config.feedforward_size or size
         self.feedforward = nn.Sequential(nn.Linear(size, width), nn.ReLU(), nn.Linear(width, size))
         self.output = nn.Linear(size, len(like.output.bias))
 
@@ -120,7 +121,7 @@ def main() -> None:
         BoundNetwork(learner.network.eval(), source, count),
         [Request(LENGTH, min_tokens=LENGTH)],
     )
-    jobs = {
+    jobs: dict[str, Callable[[], object]] = {
         "plain": partial(baseline.eval().beam_search, source),
         "ours": partial(decode, stepper, requests * count, DecodingConfig(beam=BEAM), device=learner.device),
     }

@@ -1,7 +1,7 @@
-"""Measure two claims about decoding methods on a trained model.
+"""Measure some claims about decoding methods on a trained model.
 
-python scripts/bench/search_checks.py checkpoints/news             # does mirostat hold its target?
-python scripts/bench/search_checks.py checkpoints/en-ur valid.en   # how often does beam miss the best?
+python scripts/bench/search_checks.py checkpoints/news             # truncation and mirostat
+python scripts/bench/search_checks.py checkpoints/en-ur valid.en   # beam against exact search
 """
 
 import argparse
@@ -10,12 +10,28 @@ import statistics
 
 import seq2seq
 from seq2seq.data.lines import read_lines
+from seq2seq.errors import flag
 from seq2seq.evaluation.metrics import mean_loss
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.translator import Translator
 
 SAMPLES, LENGTH = 32, 1000
 SENTENCES, MOST_WORDS = 100, 12
+
+
+def tails(model: LanguageModel) -> None:
+    print("| Sampling | Tokens with p < 0.001 |\n|---|---|")
+    for name, value in (
+        ("temperature", 1.5),
+        ("temperature", 1.0),
+        ("top_p", 0.9),
+        ("top_k", 40),
+        ("min_p", 0.05),
+    ):
+        (outputs,) = model.outputs([""], model.method(**{name: value}, samples=256, seed=1))
+        rare = [log_prob < math.log(0.001) for output in outputs for log_prob in output.log_probs]
+        print(f"| `{flag(name)} {value}` | {statistics.fmean(rare):.1%} |")
+    print()
 
 
 def mirostat(model: LanguageModel) -> None:
@@ -50,6 +66,7 @@ def main() -> None:
     options = parser.parse_args()
     model = seq2seq.load(options.model, precision="float32")
     if isinstance(model, LanguageModel):
+        tails(model)
         mirostat(model)
     elif options.sources:
         search_errors(model, list(read_lines(options.sources)))

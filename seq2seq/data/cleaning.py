@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from seq2seq.data.config import CorpusConfig
 from seq2seq.data.corpora import Corpus
-from seq2seq.data.languages import language_code, script_of
+from seq2seq.data.languages import language_code, looks_swapped, script_of
 from seq2seq.data.normalise import normalise
 from seq2seq.data.report import Report
 from seq2seq.errors import UserError, require
@@ -94,7 +94,11 @@ class Cleaner:
                 continue  # blank lines are only layout in running text
             tally.read += 1
             fault = self._fault(source, target, corpus.validation) if is_pairs else None
-            swapped += is_pairs and fault != "duplicate" and self._is_swapped(source, target)
+            swapped += (
+                is_pairs
+                and fault != "duplicate"
+                and looks_swapped(source, target, self._source_script, self._target_script)
+            )
             if fault:
                 tally.drop(fault, corpus.origin, line)
                 lost += fault != "duplicate" and bool(source or target)
@@ -131,12 +135,6 @@ class Cleaner:
             return "duplicate"
         self._seen.add(key)
         return None
-
-    def _is_swapped(self, source: str, target: str) -> bool:
-        ours, theirs = self._source_script, self._target_script
-        if ours and theirs:
-            return bool(not theirs.search(target) and theirs.search(source) and ours.search(target))
-        return False
 
 
 def _is_foreign(text: str, script: re.Pattern[str] | None) -> bool:

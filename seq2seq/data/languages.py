@@ -56,3 +56,12 @@ def suffix_of(path: str | Path) -> str:
 def script_of(language: str | None) -> re.Pattern[str] | None:
     """A pattern that finds a letter of the language's script, if that is known."""
     return re.compile(f"[{_LETTERS[language]}]") if language in _LETTERS else None
+
+
+def looks_swapped(
+    source: str, target: str, ours: re.Pattern[str] | None, theirs: re.Pattern[str] | None
+) -> bool:
+    """Whether each text is in the other's script. `ours` is the script that the source should be in."""
+    return bool(
+        ours and theirs and not theirs.search(target) and theirs.search(source) and ours.search(target)
+    )

@@ -7,6 +7,7 @@ import regex
 
 from seq2seq.data.config import CorpusConfig
 from seq2seq.data.corpora import read_rows
+from seq2seq.data.languages import looks_swapped, script_of
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import UserError, require
 
@@ -62,4 +63,9 @@ def _read(path: str | Path, tokenizer: Tokenizer, encoding: str) -> list[tuple[s
         ) from None
     for line, source, target in rows:
         require(source and target, f"{path}, line {line}: write a source term, a tab and its translation.")
+    scripts = script_of(tokenizer.source_lang), script_of(tokenizer.target_lang)
+    require(
+        sum(looks_swapped(source, target, *scripts) for _, source, target in rows) <= len(rows) / 2,
+        f"The columns of {path} look swapped. Put the {tokenizer.source_lang} terms first.",
+    )
     return [(source, target) for _, source, target in rows]

@@ -66,11 +66,8 @@ class Decoder(nn.Module):
         features = self.readout(x)
         if self.feedforward:
             features = features + self.feedforward(features)
-        return (
-            self.final_norm(features),
-            DecoderState(tuple(layers), memory, state.position + len(x)),
-            weights,
-        )
+        state = DecoderState(tuple(layers), memory, state.position + len(x))
+        return self.final_norm(features), state, weights
 
     def step(
         self, x: Float[Tensor, "rows size"], state: DecoderState

@@ -28,7 +28,7 @@ PRESETS = {
         _shipped(
             "starter", source="train.en", target="train.ur", valid_source="valid.en", valid_target="valid.ur"
         ),
-        {"steps": 1200, "batch_tokens": 1000, "hidden_size": 192, "embedding_size": 192},
+        {"steps": 1000, "batch_tokens": 1000, "hidden_size": 192, "embedding_size": 192},
         _NARROW,
     ),
     "starter-lm": Preset(

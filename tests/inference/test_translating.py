@@ -119,7 +119,11 @@ def test_a_glossary_binds_only_where_its_term_is(model, toy_pairs, tmp_path):
 def test_the_longest_term_wins_and_a_bad_glossary_is_refused(model, tmp_path):
     glossary = Glossary({"red": "لال", "red sea": "بحیرہ احمر"}, model.tokenizer)
     assert glossary.required_by("The Red Sea, tired.") == ["بحیرہ احمر"]
-    for text, message in (("tea\tچائے\negg\tانڈا\nrice\n", "line 3"), ("a\tب\nA\tپ\n", "Keep one")):
+    for text, message in (
+        ("tea\tچائے\negg\tانڈا\nrice\n", "line 3"),
+        ("a\tب\nA\tپ\n", "Keep one"),
+        ("چاول\trice\n", "swapped"),
+    ):
         (tmp_path / "terms.tsv").write_text(text, encoding="utf-8")
         with pytest.raises(UserError, match=message):
             Glossary(tmp_path / "terms.tsv", model.tokenizer)
