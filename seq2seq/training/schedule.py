@@ -1,5 +1,6 @@
 """How far a run has come, and the learning rate and dropout that follow from that."""
 
+import math
 from dataclasses import dataclass, field
 
 from seq2seq.training.config import TrainingConfig
@@ -89,11 +90,10 @@ class Schedule:
     def record(self, progress: Progress, scores: dict[str, float], merit: str) -> bool:
         """Note a validation, and say whether it is the best by the score named `merit`."""
         sign = -1 if merit == "loss" else 1
-        is_best = not progress.best or sign * scores[merit] >= sign * progress.best[merit]
+        gain = sign * (scores[merit] - progress.best[merit]) if progress.best else math.inf
         lower_loss = progress.lowest_loss is None or scores["loss"] < progress.lowest_loss
-        progress.stale = (
-            0 if lower_loss or (is_best and scores[merit] != progress.best[merit]) else progress.stale + 1
-        )
+        progress.stale = 0 if lower_loss or gain > 0 else progress.stale + 1
+        is_best = gain >= 0
         if is_best:
             progress.best = scores
         if lower_loss:

@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import seq2seq
 from seq2seq import UserError
+from seq2seq.inference.saved import read_tensors
 from seq2seq.training.folder import RunFolder
 from seq2seq.training.learner import Learner
 
@@ -198,12 +199,13 @@ def two_processes(command, **options):
     return subprocess.Popen(words, env=os.environ | loopback, stdout=subprocess.PIPE, text=True)
 
 
-def weights_and_momenta(folder):
+def changes_and_momenta(folder):
     """The update rules ignore a gradient's scale, so only the momenta would show a wrong divisor."""
-    state = state_of(folder).items()
-    return {
-        name: tensor for name, tensor in state if name.startswith("weights/") or name.endswith("momentum")
-    }
+    first, last = read_tensors(folder / "checkpoint-0.safetensors")[0], state_of(folder)
+    # The keys' bias cancels in the softmax, so its gradient is nothing but rounding.
+    weights = [name for name in first if name.startswith("weights/") and "key_and_value.bias" not in name]
+    momenta = {name: tensor for name, tensor in last.items() if name.endswith("momentum")}
+    return {name: last[name] - first[name] for name in weights} | momenta
 
 
 @posix
@@ -215,8 +217,9 @@ def test_two_processes_and_accumulation_each_equal_one_doubled_batch(toy, comman
     assert process.communicate(timeout=120)[0].count("Best in validation") == 1
     assert step_of(tmp_path / "shared") % 2 == 1
     for name in ("accumulated", "shared"):
-        expected = weights_and_momenta(tmp_path / "doubled")
-        torch.testing.assert_close(weights_and_momenta(tmp_path / name), expected, atol=1e-4, rtol=0)
+        found = changes_and_momenta(tmp_path / name)
+        for key, expected in changes_and_momenta(tmp_path / "doubled").items():
+            assert (found[key] - expected).norm() < 0.02 * expected.norm(), (name, key)
 
 
 @posix
