@@ -74,8 +74,10 @@ class ModelOptions:
             "translate, or evaluate --source" if card.kind == "translator" else "generate, or evaluate --text"
         )
         require(card.kind == kind, f"{folders[0]} is a {card.kind}, not a {kind}. Use it with {cure}.")
-        if not self.model:
-            say(f"Using {folders[0]}. {card.note}".strip())
         with quick_imports():
             from seq2seq.inference.loading import load
-        return load(folders, amateur=self.amateur, **asdict(self.runtime))
+        model = load(folders, amateur=self.amateur, **asdict(self.runtime))
+        say(
+            f"Using {', '.join(map(str, folders))} ({model.precision} on {model.device}). {card.note}".strip()
+        )
+        return model

@@ -80,8 +80,9 @@ def destination(output: str | None, inputs: Iterable[str | None]) -> Iterator[IO
     for name in inputs:
         same = name and path.is_file() and Path(name).exists() and path.samefile(name)
         require(not same, f"{output} is also an input, and would be overwritten. Write to another file.")
-    is_device = path.exists() and not path.is_file()  # renaming would replace the device itself
-    with path.open("wb") if is_device or path.is_relative_to("/dev") else replacing(path.resolve()) as file:
+    # Renaming would replace a device or a pipe itself. /dev/stdout may well lead to a plain file.
+    is_device = (path.exists() and not path.is_file()) or path.parent.as_posix() in ("/dev", "/dev/fd")
+    with path.open("wb") if is_device else replacing(path.resolve()) as file:
         yield file
 
 

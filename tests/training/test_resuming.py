@@ -208,6 +208,12 @@ def changes_and_momenta(folder):
     return {name: last[name] - first[name] for name in weights} | momenta
 
 
+def assert_same_updates(folder, other):
+    found = changes_and_momenta(folder)
+    for name, expected in changes_and_momenta(other).items():
+        assert (found[name] - expected).norm() < 0.02 * expected.norm(), name
+
+
 @posix
 def test_two_processes_and_accumulation_each_equal_one_doubled_batch(toy, command, tmp_path):
     options = toy | {"epochs": 1, "dropout": 0.0, "learning_rate": 0.001, "clip": 1000.0}
@@ -217,9 +223,16 @@ def test_two_processes_and_accumulation_each_equal_one_doubled_batch(toy, comman
     assert process.communicate(timeout=120)[0].count("Best in validation") == 1
     assert step_of(tmp_path / "shared") % 2 == 1
     for name in ("accumulated", "shared"):
-        found = changes_and_momenta(tmp_path / name)
-        for key, expected in changes_and_momenta(tmp_path / "doubled").items():
-            assert (found[key] - expected).norm() < 0.02 * expected.norm(), (name, key)
+        assert_same_updates(tmp_path / name, tmp_path / "doubled")
+
+
+@pytest.mark.parametrize("corpus", ["toy", "toy_text"])
+def test_parts_that_get_no_rows_add_nothing(corpus, request, tmp_path):
+    options = request.getfixturevalue(corpus) | {"steps": 3, "learning_rate": 0.001}
+    options |= {"window": 3} if corpus == "toy_text" else {}
+    seq2seq.train(**options, batch_tokens=32, out=tmp_path / "whole")
+    seq2seq.train(**options, batch_tokens=2, accumulate=16, out=tmp_path / "parts")
+    assert_same_updates(tmp_path / "parts", tmp_path / "whole")
 
 
 @posix
