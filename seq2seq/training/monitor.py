@@ -1,7 +1,6 @@
 """What a user sees of a run: one progress bar, and TensorBoard."""
 
 import html
-import math
 import sys
 import time
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+from seq2seq.evaluation.metrics import perplexity
 from seq2seq.training.schedule import Progress
 
 
@@ -31,7 +31,7 @@ class Monitor:
         now = time.perf_counter()
         speed = (progress.tokens - self.since[1]) / (now - self.since[0])
         self.since = now, progress.tokens
-        scalars |= {"loss": loss, "perplexity": math.exp(min(loss, 50)), "tokens_per_second": speed}
+        scalars |= {"loss": loss, "perplexity": perplexity(loss), "tokens_per_second": speed}
         self._add_scalars("train", scalars, progress.step)
         self.bar.set_postfix_str(
             f"step {progress.step:,}, loss {loss:.2f}, {speed:,.0f} tokens/s", refresh=False
