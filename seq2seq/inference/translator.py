@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import sentencex
 
@@ -22,8 +22,17 @@ _BANNED_RUN = {"word": 3, "subword": 3, "char": 12}
 _CLAUSE_ENDS = tuple(",;:.،؛۔")
 
 
+class Sentence(NamedTuple):
+    """A part of a line that was translated on its own."""
+
+    task: Task
+    outputs: list[Output]
+
+
 class Translator(TextModel):
     defaults = TRANSLATING
+    tag: tuple[int, ...] = ()
+    """The tokens that go before every source."""
 
     def translate(
         self, texts: str | Sequence[str], *, prefix: str = "", glossary: Terms | None = None, **options: Any
@@ -33,7 +42,11 @@ class Translator(TextModel):
         terms = None if glossary is None else Glossary(glossary, self.tokenizer)
         return shaped_like(texts, self.outputs(as_list(texts), config, prefix=prefix, glossary=terms), config)
 
-    def outputs(
+    def outputs(self, texts: list[str], config: DecodingConfig, **how: Any) -> list[list[Output]]:
+        """Each text's translations with their scores. `how` is as for `sentences`."""
+        return [joined(line) for line in self.sentences(texts, config, **how)]
+
+    def sentences(
         self,
         texts: list[str],
         config: DecodingConfig,
@@ -42,8 +55,8 @@ class Translator(TextModel):
         glossary: Glossary | None = None,
         first_line: int = 0,
         on_text: OnText | None = None,
-    ) -> list[list[Output]]:
-        """Each text's translations with their scores. `first_line` numbers the texts, for their seeds."""
+    ) -> list[list[Sentence]]:
+        """Each text's parts with their translations. `first_line` numbers the texts, for their seeds."""
         require(
             not glossary or config.strategy == "beam",
             f"A glossary needs beam search, not {config.strategy}. Use --beam 2 or more.",
@@ -57,18 +70,18 @@ class Translator(TextModel):
                 most = config.max_tokens or min(MAX_TOKENS, usual + (config.min_tokens or 0))
                 start = () if index else forced
                 request = Request(most, start, phrases, stream_seed(config, line, index), int(not start))
-                tasks.append(Task(request, source, " " if index else ""))
+                tasks.append(Task(request, [*self.tag, *source], " " if index else ""))
         outputs = self._search(tasks, config, on_text)
         if config.strategy == "beam" and config.no_repeat_ngram is None:
             self._mend_loops(tasks, outputs, config)
-        found = iter(outputs)
-        return [_joined(list(islice(found, len(parts)))) for parts in lines]
+        found = map(Sentence, tasks, outputs)
+        return [list(islice(found, len(parts))) for parts in lines]
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[Output]:
         """How likely the model finds each target as its source's translation, as a log-probability."""
         sources, targets = as_list(sources), as_list(targets)
         require(len(sources) == len(targets), f"There are {len(sources)} sources and {len(targets)} targets.")
-        ids = self.tokenizer.encode_source(sources)
+        ids = [[*self.tag, *row] for row in self.tokenizer.encode_source(sources)]
         for text, *sides in zip(sources, ids, self.tokenizer.encode_target(targets), strict=True):
             require(
                 max(map(len, sides)) <= MAX_SCORED_TOKENS,
@@ -123,8 +136,9 @@ class Translator(TextModel):
         return [self.tokenizer.encode_target(terms) for terms in required]
 
 
-def _joined(parts: list[list[Output]]) -> list[Output]:
+def joined(line: list[Sentence]) -> list[Output]:
     """A line's nth output joins each part's nth. Scores add up."""
+    parts = [sentence.outputs for sentence in line]
     if len(parts) == 1:
         return parts[0]
     outputs = []
