@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import sentencex
 
+from seq2seq.data.languages import language_code
 from seq2seq.decoding.config import MAX_TOKENS, DecodingConfig
 from seq2seq.decoding.search import Request
 from seq2seq.errors import require
 from seq2seq.inference.config import TRANSLATING
 from seq2seq.inference.glossary import Glossary, Terms
 from seq2seq.inference.phrases import has_loop
+from seq2seq.inference.stand_ins import StandIns
 from seq2seq.inference.text_model import OnText, Output, Task, TextModel, as_list, shaped_like, stream_seed
 from seq2seq.tokens import EOS
 
@@ -27,6 +29,11 @@ class Sentence(NamedTuple):
 
     task: Task
     outputs: list[Output]
+    stand_ins: StandIns = StandIns()
+
+    def restored(self, text: str) -> str:
+        """A text decoded from this sentence's source or tokens, with what the user wrote for each stand-in."""
+        return self.stand_ins.restored(text)
 
 
 class Translator(TextModel):
@@ -34,13 +41,34 @@ class Translator(TextModel):
     tag: tuple[int, ...] = ()
     """The tokens that go before every source."""
 
+    @property
+    def directions(self) -> list["Translator"]:
+        """A one-way translator for each direction that the model was trained in."""
+        return [self]
+
+    def direction_of(self, text: str, to: str | None = None) -> "Translator":
+        """The one-way translator for a text. `to` names the language to translate into."""
+        target = self.tokenizer.target_lang
+        require(
+            not (to and target) or language_code(to) == target,
+            f"This model translates into {target}, not {to}. Leave out --to, or choose another model.",
+        )
+        return self
+
     def translate(
-        self, texts: str | Sequence[str], *, prefix: str = "", glossary: Terms | None = None, **options: Any
+        self,
+        texts: str | Sequence[str],
+        *,
+        prefix: str = "",
+        glossary: Terms | None = None,
+        to: str | None = None,
+        **options: Any,
     ) -> Any:
         """Each text's translation, which begins with `prefix`. The options are those of `DecodingConfig`."""
         config = self.method(**options)
         terms = None if glossary is None else Glossary(glossary, self.tokenizer)
-        return shaped_like(texts, self.outputs(as_list(texts), config, prefix=prefix, glossary=terms), config)
+        outputs = self.outputs(as_list(texts), config, prefix=prefix, glossary=terms, to=to)
+        return shaped_like(texts, outputs, config)
 
     def outputs(self, texts: list[str], config: DecodingConfig, **how: Any) -> list[list[Output]]:
         """Each text's translations with their scores. `how` is as for `sentences`."""
@@ -55,8 +83,10 @@ class Translator(TextModel):
         glossary: Glossary | None = None,
         first_line: int = 0,
         on_text: OnText | None = None,
+        to: str | None = None,
     ) -> list[list[Sentence]]:
         """Each text's parts with their translations. `first_line` numbers the texts, for their seeds."""
+        self.direction_of("", to)
         require(
             not glossary or config.strategy == "beam",
             f"A glossary needs beam search, not {config.strategy}. Use --beam 2 or more.",
