@@ -5,6 +5,7 @@ import math
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import fastchrf
@@ -68,6 +69,14 @@ class TextModel:
         """The whole decoding method that some options stand for."""
         refuse_unknown(options, DecodingConfig)
         return DecodingConfig(**options).resolved(self.defaults)
+
+    def ids(self, output: Output) -> list[int]:
+        """The ids of an output's tokens."""
+        return [self._id_of[piece] for piece in output.tokens]
+
+    @cached_property
+    def _id_of(self) -> dict[str, int]:
+        return {piece: token for token, piece in enumerate(self.tokenizer.pieces(range(self.tokenizer.size)))}
 
     def _search(
         self, tasks: list[Task], config: DecodingConfig, on_text: OnText | None

@@ -1,0 +1,44 @@
+"""What lies near a word in the embedding matrix E."""
+
+from dataclasses import dataclass
+
+import torch
+from torch.nn import functional as F
+
+from seq2seq.data.tokenizer import SPECIAL_PIECES, Tokenizer
+from seq2seq.errors import require
+from seq2seq.inference.text_model import TextModel
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    token: str
+    similarity: float
+    """The cosine between the two vectors."""
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    tokens: list[str]
+    """The word's own tokens. Its vector is the mean of their rows of E."""
+    neighbours: list[Neighbour]
+
+
+def labels(tokenizer: Tokenizer) -> list[str]:
+    """A name for each row of E. "▁" marks the start of a word."""
+    return tokenizer.pieces(range(tokenizer.size))
+
+
+@torch.inference_mode()
+def neighbours(model: TextModel, word: str, count: int) -> Neighbourhood:
+    """The tokens whose rows of E point most nearly the way that the word's does."""
+    tokenizer, rows = model.tokenizer, model.members[0].network.embedding.weight
+    # The word may be in either language, and the fitting normalisation gives the fewer tokens.
+    spellings = [tokenizer.normalise_source(word), tokenizer.normalise_target(word)]
+    ids = min(tokenizer.encode_normalised(spellings), key=len)
+    require(ids, "The word is empty. Type one.")
+    cosines = F.cosine_similarity(rows, rows[ids].mean(0, keepdim=True))
+    own = {*ids, *SPECIAL_PIECES}
+    nearest = [token for token in cosines.argsort(descending=True).tolist() if token not in own][:count]
+    found = map(Neighbour, tokenizer.pieces(nearest), cosines[nearest].tolist())
+    return Neighbourhood(tokenizer.pieces(ids), list(found))
