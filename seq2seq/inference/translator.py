@@ -32,7 +32,7 @@ class Sentence(NamedTuple):
     stand_ins: StandIns = StandIns()
 
     def restored(self, text: str) -> str:
-        """A text decoded from this sentence's source or tokens, with what the user wrote for each stand-in."""
+        """A text decoded from this sentence's tokens, with what the user wrote for each stand-in."""
         return self.stand_ins.restored(text)
 
 
