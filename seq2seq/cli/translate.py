@@ -57,7 +57,8 @@ def main(arguments: list[str]) -> None:
 def _warning_of_unseen_words(lines: Iterable[list[str]], model: "Translator") -> Iterator[list[str]]:
     unfamiliar = done = 0
     for chunk in lines:
-        numbers = [n for n, line in enumerate(chunk, done + 1) if model.tokenizer.unseen_share(line) > 0.5]
+        shares = (model.direction_of(line).tokenizer.unseen_share(line) for line in chunk)
+        numbers = [number for number, share in enumerate(shares, done + 1) if share > 0.5]
         for number in numbers[: max(0, _NAMED_LINES - unfamiliar)]:
             warning = f"Line {number} is mostly words that this model never saw: expect a poor translation."
             say(f"{warning} {model.card.note}".strip())

@@ -1,13 +1,12 @@
 """Normalising the rows, dropping those that would teach nothing, and noticing a corpus that is wrong."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from seq2seq.data.config import CorpusConfig
 from seq2seq.data.corpora import Corpus
-from seq2seq.data.languages import language_code, looks_swapped, script_of
+from seq2seq.data.languages import is_foreign, language_code, looks_swapped, script_of
 from seq2seq.data.normalise import normalise
 from seq2seq.data.report import Report
 from seq2seq.errors import UserError, require
@@ -82,7 +81,8 @@ class Cleaner:
         self._seen = set()
 
     def _examples_of(self, corpus: Corpus) -> Iterator[Example]:
-        tally = self._report.valid if corpus.validation else self._report.train
+        report = self._report
+        tally = report.valid if corpus.validation else report.synthetic if corpus.synthetic else report.train
         is_pairs = len(corpus.languages) == 2
         sound = lost = swapped = 0
         for line, raw_source, raw_target in corpus.rows:
@@ -112,7 +112,7 @@ class Cleaner:
             swapped <= (sound + lost) / 2,
             f"The languages of {name} look swapped: most sources are in the target's script. {_SWAP_CURE}",
         )
-        if lost > sound:
+        if lost > sound and not corpus.synthetic:  # a weak model's output is no fault of the user's
             raise UserError(
                 "\n".join([f"Most of {name} would be dropped:", *tally.describe_drops(self._report.names)])
                 + "\nCheck the alignment, the columns and the languages, raise --max-characters, "
@@ -129,14 +129,9 @@ class Cleaner:
             return None
         if longer > 5 * shorter + 30:  # wide enough for English against Chinese
             return "lopsided"
-        if _is_foreign(source, self._source_script) or _is_foreign(target, self._target_script):
+        if is_foreign(source, self._source_script) or is_foreign(target, self._target_script):
             return "in the wrong script"
         if (key := hash((source, target))) in self._seen:
             return "duplicate"
         self._seen.add(key)
         return None
-
-
-def _is_foreign(text: str, script: re.Pattern[str] | None) -> bool:
-    """Whether it has no letter of the script. Numbers and short names are often left as they are."""
-    return bool(script and not script.search(text) and sum(map(str.isalpha, text)) > 15)

@@ -29,6 +29,14 @@ class CorpusConfig:
     """Validation text for a language model."""
     dataset: tuple[str, ...] = ()
     """Hugging Face data sets, as ID[:CONFIG] or a local folder."""
+    monolingual: tuple[str, ...] = ()
+    """Text in the target language, read like --text. It is back-translated into more training pairs."""
+    synthetic_source: tuple[str, ...] = ()
+    """UTF-8 files of machine-made sources, such as --monolingual leaves. Their pairs are tagged."""
+    synthetic_target: tuple[str, ...] = ()
+    """The real sentences that those were made from, line by line."""
+    both_directions: bool = False
+    """Train one model to translate from the target language too."""
     source_lang: str | None = None
     """The source language, such as en. By default, what file suffixes or column names say."""
     target_lang: str | None = None
@@ -54,13 +62,19 @@ class CorpusConfig:
 
     def __post_init__(self) -> None:
         check_fields(self)
-        for sources, targets in (("source", "target"), ("valid_source", "valid_target")):
+        for prefix in ("", "valid_", "synthetic_"):
+            sources, targets = prefix + "source", prefix + "target"
             counts = len(getattr(self, sources)), len(getattr(self, targets))
             require(
                 counts[0] == counts[1],
                 f"{flag(sources)} names {counts[0]} file(s) and {flag(targets)} names {counts[1]}. "
                 "Give one target file for each source file, in the same order.",
             )
+        require(
+            not (self.both_directions and (self.monolingual or self.synthetic_source)),
+            "Back-translated pairs serve one direction. Leave out --both-directions, or else "
+            f"{'--monolingual' if self.monolingual else '--synthetic-source and --synthetic-target'}.",
+        )
         require(
             (self.source_column is None) == (self.target_column is None),
             "Give --source-column and --target-column together.",

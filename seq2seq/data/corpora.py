@@ -62,6 +62,7 @@ class Corpus:
     evidence: str = "the file suffix"
     columns: str = ""
     """For a table, which columns are read."""
+    synthetic: bool = False
 
 
 def list_inputs(config: CorpusConfig) -> list[Input]:
@@ -78,7 +79,8 @@ def list_inputs(config: CorpusConfig) -> list[Input]:
         any(not given.option.startswith("valid_") for given in inputs),
         "There is nothing to train on. Give --source and --target, --pairs, --text or --dataset.",
     )
-    return inputs
+    synthetic = zip(config.synthetic_source, config.synthetic_target, strict=True)
+    return inputs + [Input("synthetic_source", paths) for paths in synthetic]
 
 
 def open_input(origin: int, given: Input, config: CorpusConfig, scratch: Path) -> list[Corpus]:
@@ -92,7 +94,9 @@ def _open_files(origin: int, given: Input, config: CorpusConfig) -> Corpus:
     validation = given.option.startswith("valid_")
     if given.option.endswith("source"):
         languages = tuple(known_language(suffix_of(path)) for path in given.paths)
-        return Corpus(origin, validation, _aligned_rows(given, config), languages)
+        if synthetic := given.option.startswith("synthetic_"):
+            config = replace(config, encoding="utf-8", target_encoding=None)
+        return Corpus(origin, validation, _aligned_rows(given, config), languages, synthetic=synthetic)
     return _open_file(
         origin, validation, given.name, config, (2,) if given.option.endswith("pairs") else (1,)
     )

@@ -27,6 +27,9 @@ class Sequences:
         index = range(len(self))[index]
         return self.ids[self.offsets[index] : self.offsets[index + 1]]
 
+    def first(self, count: int) -> "Sequences":
+        return Sequences(self.ids[: self.offsets[count]], self.offsets[: count + 1])
+
 
 @dataclass(frozen=True, eq=False)
 class Examples:
@@ -37,6 +40,9 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.target)
+
+    def first(self, count: int) -> "Examples":
+        return Examples(self.source.first(count) if self.source else None, self.target.first(count))
 
 
 class SequenceFile:

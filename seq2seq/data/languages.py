@@ -65,3 +65,8 @@ def looks_swapped(
     return bool(
         ours and theirs and not theirs.search(target) and theirs.search(source) and ours.search(target)
     )
+
+
+def is_foreign(text: str, script: re.Pattern[str] | None) -> bool:
+    """Whether it has no letter of the script. Numbers and short names are often left as they are."""
+    return bool(script and not script.search(text) and sum(map(str.isalpha, text)) > 15)

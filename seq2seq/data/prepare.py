@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,8 +11,9 @@ from seq2seq.data.cleaning import Cleaner, Example, Language, settle_languages
 from seq2seq.data.config import CorpusConfig, VocabularyConfig
 from seq2seq.data.corpora import Input, list_inputs, open_input
 from seq2seq.data.examples import Examples, SequenceFile
+from seq2seq.data.parts import Part, encode, training_parts
 from seq2seq.data.report import Report, Tally
-from seq2seq.data.splits import TrainingText, split
+from seq2seq.data.splits import TrainingText, split, synthetic_text
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.data.vocabulary import SAMPLE_CHARACTERS, learn_vocabulary
 from seq2seq.errors import require
@@ -22,7 +22,6 @@ VERSION = 3
 """Part of every cache key. Raise it when a change to this package changes what is prepared."""
 
 _SUMMARY_FILE = "summary.json"
-_BATCH_CHARACTERS = 500_000
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,11 @@ class PreparedCorpus:
     report: Report
     fingerprint: str
     """Equal for two corpora when their token ids are."""
+
+    @property
+    def real(self) -> Examples:
+        """The training examples as the user gave them: once each, and none turned round or synthetic."""
+        return self.train.first(self.report.train.used)
 
 
 def prepare(
@@ -74,13 +78,17 @@ def _build(
 ) -> None:
     scratch = folder / "scratch"
     scratch.mkdir()
-    train, valid, languages, report = _read(scratch, inputs, config, tokenizer)
+    parts, valid, languages, report = _read(scratch, inputs, config, tokenizer)
     sides = ("source", "target") if report.unit == "pairs" else ("target",)
     if tokenizer:
-        _encode(train, sides, tokenizer, folder / "train")
+        encode(parts, sides, tokenizer, folder / "train")
     else:
-        tokenizer = _learn_and_encode(train, sides, vocabulary, languages, folder / "train")
-    _encode([(example.source, example.target) for example in valid], sides, tokenizer, folder / "valid")
+        tokenizer = _learn_and_encode(
+            parts, sides, vocabulary, languages, config.both_directions, folder / "train"
+        )
+    encode(
+        [Part([(example.source, example.target) for example in valid])], sides, tokenizer, folder / "valid"
+    )
     shutil.rmtree(scratch)
     report.notes.append(
         f"Vocabulary: {tokenizer.size:,} {tokenizer.kind} tokens, {tokenizer.output_size:,} of them outputs"
@@ -97,7 +105,7 @@ def _build(
 
 def _read(
     scratch: Path, inputs: list[Input], config: CorpusConfig, tokenizer: Tokenizer | None
-) -> tuple[TrainingText, list[Example], tuple[Language, Language], Report]:
+) -> tuple[list[Part], list[Example], tuple[Language, Language], Report]:
     names = [given.name for given in inputs]
     corpora = [
         corpus for origin, given in enumerate(inputs) for corpus in open_input(origin, given, config, scratch)
@@ -112,20 +120,21 @@ def _read(
         "pairs" in kinds or not config.source_lang,
         "A language model has no source. Name its language with --target-lang, not --source-lang.",
     )
+    require(
+        "pairs" in kinds or not config.both_directions,
+        "A language model has no directions and nothing to back-translate. "
+        "Give all of its text as --text, and leave out --both-directions and --monolingual.",
+    )
     columns = {corpus.origin: corpus.columns for corpus in corpora}
     report = Report(names, unit=next(iter(kinds)), columns=list(columns.values()))
-    written_in = languages = settle_languages(corpora, config, names)
-    if tokenizer:
-        for written, code in zip(written_in, (tokenizer.source_lang, tokenizer.target_lang), strict=True):
-            require(
-                written.code == code or not (written.code and code),
-                f"The reused vocabulary has {code} where this corpus has {written.code}, as "
-                f"{written.evidence} says. Train a new one, or correct --source-lang or --target-lang.",
-            )
-        evidence = "the reused vocabulary"
-        languages = Language(tokenizer.source_lang, evidence), Language(tokenizer.target_lang, evidence)
+    written_in = settle_languages(corpora, config, names)
+    languages = _reused_languages(tokenizer, written_in) if tokenizer else written_in
+    require(
+        not config.both_directions or len({language.code for language in languages} - {None}) == 2,
+        "--both-directions and --monolingual need two known languages. Give --source-lang and --target-lang.",
+    )
     for side, language in zip(("source", "target" if "pairs" in kinds else "text"), languages, strict=True):
-        if language.code == "ur":
+        if language.code == "ur" and (side != "source" or "pairs" in kinds):
             report.notes.append(f"Urdu normalisation is on for the {side}, as {language.evidence} says Urdu")
 
     cleaner = Cleaner(config, report, written_in, languages)
@@ -135,57 +144,55 @@ def _read(
         require(
             valid, f"{names[valid_corpora[0].origin]} has no text to validate on. Fill it or leave it out."
         )
-    examples = cleaner.examples([corpus for corpus in corpora if not corpus.validation])
-    return *split(examples, valid, scratch / "train.txt", report), languages, report
+    real = cleaner.examples([corpus for corpus in corpora if not (corpus.validation or corpus.synthetic)])
+    train, valid = split(real, valid, scratch / "train.txt", report, config.both_directions)
+    made = cleaner.examples([corpus for corpus in corpora if corpus.synthetic])
+    synthetic = synthetic_text(made, valid, scratch / "synthetic.txt", report)
+    return training_parts(train, synthetic, config.both_directions, report), valid, languages, report
+
+
+def _reused_languages(
+    tokenizer: Tokenizer, written_in: tuple[Language, Language]
+) -> tuple[Language, Language]:
+    for written, code in zip(written_in, (tokenizer.source_lang, tokenizer.target_lang), strict=True):
+        require(
+            written.code == code or not (written.code and code),
+            f"The reused vocabulary has {code} where this corpus has {written.code}, as {written.evidence} "
+            "says. Train a new one, swap the sides, or correct --source-lang or --target-lang.",
+        )
+    evidence = "the reused vocabulary"
+    return Language(tokenizer.source_lang, evidence), Language(tokenizer.target_lang, evidence)
 
 
 def _learn_and_encode(
-    train: TrainingText,
+    parts: list[Part],
     sides: tuple[str, ...],
     vocabulary: VocabularyConfig,
     languages: tuple[Language, Language],
+    two_way: bool,
     stem: Path,
 ) -> Tokenizer:
     """Which pieces are outputs is known only once the targets are encoded, so the ids are then renumbered."""
+    train = parts[0].pairs
+    assert isinstance(train, TrainingText)
     step = 1 + train.characters // SAMPLE_CHARACTERS
     source, target = languages
-    draft = learn_vocabulary(islice(train, 0, None, step), vocabulary, source.code, target.code, scale=step)
-    files = _encode(train, sides, draft, stem)
-    tokenizer, new_ids = draft.with_outputs(files[-1].used_ids())
+    draft = learn_vocabulary(
+        islice(train, 0, None, step), vocabulary, source.code, target.code, step, two_way
+    )
+    files = encode(parts, sides, draft, stem)
+    tokenizer, new_ids = draft.with_outputs(files[-1].used_ids(), two_way)
     for file in files:
         file.renumber(new_ids)
     return tokenizer
-
-
-def _encode(
-    pairs: Iterable[tuple[str, str]], sides: tuple[str, ...], tokenizer: Tokenizer, stem: Path
-) -> list[SequenceFile]:
-    files = [SequenceFile(stem.with_suffix(f".{side}"), tokenizer.size) for side in sides]
-    for side, file in zip(sides, files, strict=True):
-        is_target = side == "target"
-        texts = (target if is_target else source for source, target in pairs)
-        file.write(tokenizer.encode_normalised(batch, as_output=is_target) for batch in _batches(texts))
-    return files
-
-
-def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
-    batch, characters = [], 0
-    for text in texts:
-        batch.append(text)
-        characters += len(text)
-        if characters >= _BATCH_CHARACTERS:
-            yield batch
-            batch, characters = [], 0
-    yield batch
 
 
 def _load(folder: Path, names: list[str], given: Tokenizer | None) -> PreparedCorpus:
     summary = json.loads((folder / _SUMMARY_FILE).read_bytes())
     tokenizer = given or Tokenizer.load(folder)
     saved = summary.pop("report")
-    report = Report(
-        **saved | {"names": names, "train": Tally(**saved["train"]), "valid": Tally(**saved["valid"])}
-    )
+    tallies = {name: Tally(**saved[name]) for name in ("train", "valid", "synthetic")}
+    report = Report(**saved | tallies | {"names": names})
 
     def examples(name: str) -> Examples:
         source, target = (

@@ -44,6 +44,7 @@ class Report:
     unit: str
     train: Tally = field(default_factory=Tally)
     valid: Tally = field(default_factory=Tally)
+    synthetic: Tally = field(default_factory=Tally)
     overlap: int = 0
     """How many validation examples are in the training set too. Pairs are compared by their sources."""
     columns: list[str] = field(default_factory=list)
@@ -52,11 +53,14 @@ class Report:
 
     def __str__(self) -> str:
         origin = f"{self.valid.read:,} read" if self.valid.read else "held out from the training text"
+        synthetic = f"Synthetic: {self.synthetic.used:,} pairs ({self.synthetic.read:,} read)"
         return "\n".join(
             [
                 *(f"{name}: {read}" for name, read in zip(self.names, self.columns, strict=True) if read),
                 f"Training: {self.train.used:,} {self.unit} ({self.train.read:,} read)",
                 *self.train.describe_drops(self.names),
+                *[synthetic] * bool(self.synthetic.read),
+                *self.synthetic.describe_drops(self.names),
                 f"Validation: {self.valid.used:,} {self.unit} ({origin}), {self.overlap:,} also in training",
                 *self.valid.describe_drops(self.names),
                 *self.notes,

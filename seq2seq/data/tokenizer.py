@@ -1,5 +1,6 @@
 """Text to token ids and back, with one vocabulary for both languages."""
 
+import copy
 import hashlib
 import json
 import unicodedata
@@ -36,10 +37,15 @@ class Tokenizer:
         target_lang: str | None,
         known_words: str,
         output_pieces: list[int] | None = None,
+        known_target_words: str | None = None,
     ) -> None:
-        """`output_pieces` are SentencePiece's own ids (by default all); `known_words` is space-separated."""
+        """`output_pieces` are SentencePiece's own ids (by default all).
+
+        Known words are space-separated. Only a two-way model's tokenizer has the target's.
+        """
         self.kind, self.source_lang, self.target_lang = kind, source_lang, target_lang
-        self._model, self._known_words = model, known_words
+        self._model, self._known_words, self._known_target_words = model, known_words, known_target_words
+        self.is_two_way = known_target_words is not None
         self._processor = SentencePieceProcessor(model_proto=model)
         self.size: int = self._processor.get_piece_size()
         first = set(range(self.size) if output_pieces is None else output_pieces)
@@ -51,7 +57,17 @@ class Tokenizer:
         self._pieces[: len(SPECIAL_PIECES)] = SPECIAL_PIECES.values()
         self._respellings: dict[int, list[int]] = {}
 
-    def with_outputs(self, used: Iterable[int]) -> tuple["Tokenizer", list[int]]:
+    @cached_property
+    def turned(self) -> "Tokenizer":
+        """A two-way tokenizer as the reverse direction sees it: the same ids, and the languages swapped."""
+        assert self._known_target_words is not None
+        turned = copy.copy(self)
+        turned.source_lang, turned.target_lang = self.target_lang, self.source_lang
+        turned._known_words, turned._known_target_words = self._known_target_words, self._known_words
+        vars(turned).pop("known_words", None)
+        return turned
+
+    def with_outputs(self, used: Iterable[int], two_way: bool = False) -> tuple["Tokenizer", list[int]]:
         """A copy that writes the used ids and what is needed to spell anything else; and each id's new id."""
         spelling = [
             token
@@ -59,10 +75,11 @@ class Tokenizer:
             if token in SPECIAL_PIECES or piece == BOUNDARY or piece.isdecimal() or self._is_byte(token)
         ]
         outputs = sorted({self._original_ids[token] for token in (*used, *spelling)})
-        copy = Tokenizer(
-            self._model, self.kind, self.source_lang, self.target_lang, self._known_words, outputs
+        languages, target_words = (self.source_lang, self.target_lang), self._known_target_words
+        new = Tokenizer(
+            self._model, self.kind, *languages, self._known_words, outputs, target_words if two_way else None
         )
-        return copy, [copy._ids[original] for original in self._original_ids]
+        return new, [new._ids[original] for original in self._original_ids]
 
     def normalise_source(self, text: str) -> str:
         return normalise(text, self.source_lang)
@@ -101,7 +118,7 @@ class Tokenizer:
     def unseen_share(self, text: str) -> float:
         """The share of a source text's words that the training sources did not have."""
         words = bare_words(self.normalise_source(text))
-        return sum(word not in self._known_word_set for word in words) / max(len(words), 1)
+        return sum(word not in self.known_words for word in words) / max(len(words), 1)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -116,6 +133,8 @@ class Tokenizer:
             "output_pieces": self._original_ids[: self.output_size],
             "known_words": self._known_words,
         }
+        if self.is_two_way:
+            settings["known_target_words"] = self._known_target_words
         settings["checksum"] = _checksum(self._model, settings)
         Path(folder).mkdir(parents=True, exist_ok=True)
         Path(folder, _MODEL_FILE).write_bytes(self._model)
@@ -142,7 +161,7 @@ class Tokenizer:
         return {piece: token for token, piece in enumerate(self._pieces) if token not in SPECIAL_PIECES}
 
     @cached_property
-    def _known_word_set(self) -> set[str]:
+    def known_words(self) -> set[str]:
         return set(self._known_words.split())
 
     @cached_property

@@ -39,6 +39,7 @@ def learn_vocabulary(
     source_lang: str | None,
     target_lang: str | None,
     scale: int = 1,
+    two_way: bool = False,
 ) -> Tokenizer:
     """A tokenizer for normalised (source, target) texts, which are one in `scale` of the corpus."""
     source_words: Counter[str] = Counter()
@@ -53,9 +54,13 @@ def learn_vocabulary(
         _RESERVED + len(alphabet) * 3 // 2,  # Chinese needs room for its characters
     )
     model = _train_sentencepiece(_word_table(words, alphabet, config.vocabulary), config.vocabulary, size)
-    frequent = " ".join(word for word, _ in (source_words or target_words).most_common(_MAX_KNOWN_WORDS))
-    known_words = " ".join(sorted(set(bare_words(frequent))))
-    return Tokenizer(model, config.vocabulary, source_lang, target_lang, known_words)
+    known, known_targets = _known(source_words or target_words), _known(target_words) if two_way else None
+    return Tokenizer(model, config.vocabulary, source_lang, target_lang, known, None, known_targets)
+
+
+def _known(words: Counter[str]) -> str:
+    frequent = " ".join(word for word, _ in words.most_common(_MAX_KNOWN_WORDS))
+    return " ".join(sorted(set(bare_words(frequent))))
 
 
 def _word_table(words: Counter[str], alphabet: set[str], kind: str) -> list[str]:

@@ -1,7 +1,7 @@
 """What a model folder says of itself. Reading it needs no torch."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -28,9 +28,19 @@ class Card:
     """In tokens. A longer sentence is translated in parts."""
     note: str = ""
     """What a user should know of the training text."""
+    both_directions: bool = False
+    longest_target: int = number(1, 1, 10**6)
+    """The reverse direction's `longest_source`."""
+    pace: float | None = number(None, 0.0, 1e6, above=True)
+    """The length ratio that the network's attention assumes, where that is not `length_ratio`."""
 
     def __post_init__(self) -> None:
         check_fields(self)
+
+    def turned(self) -> "Card":
+        """A two-way model's card as the reverse direction sees it."""
+        source, target = self.longest_target, self.longest_source
+        return replace(self, length_ratio=1 / self.length_ratio, longest_source=source, longest_target=target)
 
     def save(self, folder: Path) -> None:
         write_json(folder / CARD_FILE, {"format": FORMAT, **asdict(self)})

@@ -20,6 +20,8 @@ class RuntimeConfig:
     """The weights' format while decoding. auto is int8 on a CPU that is fast at it, else float32."""
     threads: int | None = number(None, 1, 1024)
     """CPU threads. By default, one for each core."""
+    to: str | None = None
+    """The language to translate into. By default a two-way model finds each line's direction."""
 
     def __post_init__(self) -> None:
         check_fields(self)

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from seq2seq.errors import require
+from seq2seq.errors import UserError, require
 from seq2seq.files import user_path
 from seq2seq.inference.config import RuntimeConfig
+from seq2seq.inference.directions import TwoWayTranslator
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.saved import SavedModel
 from seq2seq.inference.translator import Translator
@@ -23,7 +24,7 @@ def load(
 ) -> Translator | LanguageModel:
     """Open a model, or several as an ensemble. With an amateur, decoding is contrastive.
 
-    The options are those of `RuntimeConfig`: device, precision and threads.
+    The options are those of `RuntimeConfig`: device, precision, threads and to.
     """
     refuse_unknown(options, RuntimeConfig)
     runtime = RuntimeConfig(**options)
@@ -37,6 +38,10 @@ def load(
             f"{paths[0]} is a {models[0].card.kind} and {path} is a {model.card.kind}. Use one kind.",
         )
         require(
+            model.card.both_directions == models[0].card.both_directions,
+            f"Only one of {paths[0]} and {path} translates in both directions. Use models that are alike.",
+        )
+        require(
             model.tokenizer.fingerprint == models[0].tokenizer.fingerprint,
             f"{path} has another vocabulary than {paths[0]}. Train it with --tokenizer-from {paths[0]}.",
         )
@@ -47,12 +52,18 @@ def load(
     for model in models:
         model.network.to(device).eval()
     precision = hardware.decoding_precision(runtime.precision, device)
-    return text_model(models[: len(experts)], models[-1] if amateur else None, precision)
+    loaded = text_model(models[: len(experts)], models[-1] if amateur else None, precision)
+    if not runtime.to:
+        return loaded
+    if not isinstance(loaded, Translator):
+        raise UserError(f"{paths[0]} is a language model, and does not translate. Leave out --to.")
+    return loaded.direction_of("", runtime.to)
 
 
 def text_model(
     members: list[SavedModel], amateur: SavedModel | None, precision: str
 ) -> Translator | LanguageModel:
-    return (Translator if members[0].card.kind == "translator" else LanguageModel)(
-        members, amateur, precision
-    )
+    card = members[0].card
+    if card.kind != "translator":
+        return LanguageModel(members, amateur, precision)
+    return (TwoWayTranslator if card.both_directions else Translator)(members, amateur, precision)

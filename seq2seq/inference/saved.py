@@ -30,7 +30,7 @@ class SavedModel:
 
     @staticmethod
     def untrained(card: Card, tokenizer: Tokenizer) -> "SavedModel":
-        ratio = card.length_ratio if card.kind == "translator" else None
+        ratio = (card.pace or card.length_ratio) if card.kind == "translator" else None
         return SavedModel(
             card, tokenizer, Seq2Seq(card.model, tokenizer.size, tokenizer.output_size, ratio), {}
         )

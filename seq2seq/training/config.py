@@ -117,7 +117,11 @@ class RunConfig:
 
 _PARTS = CorpusConfig, VocabularyConfig, ModelConfig, TrainingConfig
 CORPUS_LISTS = [option.name for option in fields(CorpusConfig) if option.default == ()]
-TRAINING_LISTS = [name for name in CORPUS_LISTS if not name.startswith("valid_")]
+VALID_LISTS = [name for name in CORPUS_LISTS if name.startswith("valid_")]
+TRAINING_LISTS = [
+    name for name in CORPUS_LISTS if not name.startswith(("valid_", "monolingual", "synthetic_"))
+]
+"""The options that name a corpus, as opposed to adding to one."""
 
 
 def tidied(options: Mapping[str, Any]) -> Options:
@@ -137,7 +141,7 @@ def layered(*layers: Options) -> Options:
     """Later layers win. A new budget replaces the old one, and new files the old ones in their role."""
     options: Options = {}
     for layer in layers:
-        groups = BUDGETS, TRAINING_LISTS, set(CORPUS_LISTS) - set(TRAINING_LISTS)
+        groups = BUDGETS, TRAINING_LISTS, VALID_LISTS
         stale = {name for group in groups if layer.keys() & set(group) for name in group}
         options = {name: value for name, value in options.items() if name not in stale} | layer
     return options

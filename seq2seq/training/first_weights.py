@@ -27,10 +27,11 @@ _RARE = 5.0  # added to counts, so that one sighting is not taken for certainty
 
 
 @torch.no_grad()
-def start_from_counts(network: Seq2Seq, examples: Examples) -> None:
+def start_from_counts(network: Seq2Seq, examples: Examples, both_directions: bool = False) -> None:
     sample = _sample(examples)
-    counts = torch.from_numpy(np.bincount(sample.target.ids, minlength=len(network.output.bias))) + 1.0
-    counts[EOS] += len(sample)
+    size = len(network.output.bias)
+    written = [sample.target, sample.source] if both_directions and sample.source else [sample.target]
+    counts = 1.0 + torch.stack([_counts(side, size)[:size] for side in written]).sum(0)
     network.output.bias.copy_((counts / counts.sum()).log())
     if sample.source is None:
         return
@@ -64,9 +65,14 @@ def _sample(examples: Examples) -> Examples:
     )
 
 
-def _commonest(sequences: Sequences) -> Int[Tensor, " tokens"]:
-    counts = np.bincount(sequences.ids, minlength=EOS + 1)
+def _counts(sequences: Sequences, size: int) -> Int[Tensor, " tokens"]:
+    counts = np.bincount(sequences.ids, minlength=size)
     counts[EOS] = len(sequences)
+    return torch.from_numpy(counts)
+
+
+def _commonest(sequences: Sequences) -> Int[Tensor, " tokens"]:
+    counts = _counts(sequences, EOS + 1).numpy()
     return torch.from_numpy(np.argsort(-counts, kind="stable")[: min(_MOST_TOKENS, np.count_nonzero(counts))])
 
 

@@ -98,7 +98,7 @@ class RunFolder:
             record = json.loads((self.path / RUN_FILE).read_bytes())
             options = tidied(record["options"])
             for name in CORPUS_LISTS:
-                options[name] = tuple(self._found(given, record["folder"]) for given in options[name])
+                options[name] = tuple(self._found(given, record["folder"]) for given in options.get(name, ()))
             return options, dict(record["data"])
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             raise damaged(self.path / RUN_FILE) from None

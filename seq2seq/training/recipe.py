@@ -50,9 +50,14 @@ def _batch_tokens(corpus_tokens: int, device: torch.device) -> int:
     return min(_GPU_BATCH_PER_GIGABYTE * max(4, gigabytes), max(200, corpus_tokens // 150))
 
 
-def card_for(model: ModelConfig, examples: Examples, note: str) -> Card:
+def card_for(model: ModelConfig, examples: Examples, note: str, both_directions: bool = False) -> Card:
     if examples.source is None:
         return Card("language model", model, note=note)
     ratio = (len(examples.target.ids) + len(examples)) / (len(examples.source.ids) + len(examples))
-    longest = max(_SHORTEST_PART, int(np.quantile(examples.source.lengths, 0.998)))
-    return Card("translator", model, ratio, longest, note)
+    source, target = (
+        max(_SHORTEST_PART, int(np.quantile(side.lengths, 0.998)))
+        for side in (examples.source, examples.target)
+    )
+    return Card(
+        "translator", model, ratio, source, note, both_directions, target, 1.0 if both_directions else None
+    )

@@ -100,7 +100,8 @@ class Setup:
         if self.resumes:
             card = self.team.by_leader(lambda: Card.load(self.folder.path))
             return SavedModel.untrained(card, self.corpus.tokenizer)
-        card = recipe.card_for(self.config.model, self.corpus.train, self.intent.preset.note)
+        both = self.config.corpus.both_directions
+        card = recipe.card_for(self.config.model, self.corpus.real, self.intent.preset.note, both)
         if self.parent:
             old = self.parent.card
             require(
@@ -112,7 +113,7 @@ class Setup:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config.training.seed)
             model = SavedModel.untrained(card, self.corpus.tokenizer)
-            start_from_counts(model.network, self.corpus.train)
+            start_from_counts(model.network, self.corpus.real, both)
         return model
 
     def _progress(self, learner: Learner) -> Progress:
