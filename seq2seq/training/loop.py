@@ -12,6 +12,7 @@ import torch
 from seq2seq.console import say
 from seq2seq.data.batching import Plan
 from seq2seq.errors import require
+from seq2seq.training.board import Board
 from seq2seq.training.folder import RunFolder
 from seq2seq.training.learner import Learner
 from seq2seq.training.monitor import Monitor
@@ -47,7 +48,8 @@ class Trainer:
                 if progress.deadline and schedule.spent(progress) >= 1:
                     say("Starting up has left no time to train. Go on with --resume and more --minutes.")
                 spent = schedule.spent(progress) if self.config.budget else None
-                self.monitor = stack.enter_context(closing(Monitor(self.folder.events, progress, spent)))
+                board = Board(self.folder, self.validator.model, self.learner, progress)
+                self.monitor = stack.enter_context(closing(Monitor(board, progress, spent)))
             for plan in self._plans():
                 rate = schedule.learning_rate(progress)
                 self.learner.network.dropout.rate = schedule.dropout(progress)
@@ -109,11 +111,11 @@ class Trainer:
     def _validate_and_save(self, signals: list[int]) -> None:
         progress, began = self.progress, self.progress.seconds
         scores, samples = self.team.by_leader(self.validator)
-        if self.monitor:
-            self.monitor.validated(progress, scores, samples)
         if self.schedule.record(progress, scores, self.validator.merit):
-            progress.samples, self.validator.model.scores = samples, scores
+            progress.samples, self.validator.model.scores = samples.lines, scores
             self._save_weights()
+        if self.monitor:
+            self.monitor.validated(progress, scores, samples.pages)
         self._tick(signals)
         progress.closing_seconds = progress.seconds - began
         progress.finished = self.schedule.decay(progress) == 0
@@ -121,6 +123,8 @@ class Trainer:
 
     def _save_weights(self) -> None:
         self.team.by_leader(lambda: self.validator.model.save_weights(self.folder.path))
+        if self.monitor:
+            self.monitor.board.saved_weights()
 
 
 @contextmanager

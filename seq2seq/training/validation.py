@@ -1,65 +1,81 @@
 """Scores the weights in training on the validation set, as a user of the saved model would."""
 
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
-from seq2seq.data.examples import Examples, Sequences
+from seq2seq.data.batching import in_memory
+from seq2seq.data.examples import Examples
 from seq2seq.data.prepare import PreparedCorpus
 from seq2seq.evaluation.metrics import References, perplexity, text_scores
+from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.loading import text_model
 from seq2seq.inference.saved import SavedModel
-from seq2seq.inference.translator import Translator
+from seq2seq.inference.translator import Translator, joined
 from seq2seq.kernels import hardware
+from seq2seq.training.samples import Samples
 
 MOST_TOKENS = 60_000
 """Of a larger validation set, only the beginning is used."""
 _FEWEST_FOR_CHRF, _MOST_TRANSLATED = 100, 500
-_SAMPLES = 3
 
 
 class Result(NamedTuple):
     scores: dict[str, float]
-    samples: list[str]
-    """Lines to show."""
+    samples: Samples
 
 
 class Validator:
+    """A two-way model is also scored on the same pairs turned round, and its directions count alike."""
+
     def __init__(self, model: SavedModel, corpus: PreparedCorpus, precision: str) -> None:
         self.model, self.precision = model, precision
         count = max(1, int(corpus.valid.target.offsets.searchsorted(MOST_TOKENS)) - 1)
-        source, target = corpus.valid.source, corpus.valid.target
-        self.examples = Examples(_first(source, count) if source else None, _first(target, count))
-        self.targets = corpus.valid_targets[:count]
-        self.sources = corpus.valid_sources[:count][:_MOST_TRANSLATED]
+        self.sources, self.targets = corpus.valid_sources[:count], corpus.valid_targets[:count]
         self.merit = "chrf" if len(self.sources) >= _FEWEST_FOR_CHRF else "loss"
         """What picks the best weights. On a few sentences, chrF is mostly noise."""
-        if self.sources:
-            self.references = References(self.targets[:_MOST_TRANSLATED], model.tokenizer.target_lang)
+        self.examples = [corpus.valid.first(count)]
+        """For each direction."""
+        if isinstance(user := self._for_a_user(), Translator):
+            sides = self.sources[:_MOST_TRANSLATED], self.targets[:_MOST_TRANSLATED]
+            self.translated = [
+                (sources, targets, References(targets, way.tokenizer.target_lang))
+                for way, (sources, targets) in zip(user.directions, (sides, sides[::-1]), strict=False)
+            ]
+            self.examples += [self._turned(reverse) for reverse in user.directions[1:]]
 
     def __call__(self) -> Result:
-        device = self.model.network.embedding.weight.device
         self.model.network.eval()
-        # A new record, so that the int8 copy is made from the weights as they are now.
-        model = text_model([replace(self.model)], None, hardware.decoding_precision("auto", device))
-        with hardware.autocast(device, self.precision):
-            log_probs = model.forced_log_probs(self.examples)
+        model, samples = self._for_a_user(), Samples()
+        with hardware.autocast(model.device, self.precision):
+            log_probs = [own for examples in self.examples for own in model.forced_log_probs(examples)]
         nats = -float(sum(own.sum() for own in log_probs))
         loss = nats / sum(map(len, log_probs))
         scores = {"loss": loss, "perplexity": perplexity(loss)}
         if isinstance(model, Translator):
-            outputs = model.translate(self.sources, strategy="greedy")
-            scores |= self.references.score(outputs)
-            labels = "source:   ", "reference:", "output:   "
-            shown = list(zip(self.sources, self.targets, outputs, strict=False))[:_SAMPLES]
-            samples = [
-                f"{label} {text}" for texts in shown for label, text in zip(labels, texts, strict=True)
-            ]
+            scores |= self._translation_scores(model.directions, samples)
         else:
             scores |= text_scores(model, self.targets, nats)
-            samples = model.generate(samples=_SAMPLES, max_tokens=60, seed=0)
+            samples.add_writing(model)
         self.model.network.train()
         return Result(scores, samples)
 
+    def _for_a_user(self) -> Translator | LanguageModel:
+        precision = hardware.decoding_precision("auto", self.model.network.embedding.weight.device)
+        # A new record, so that the int8 copy is made from the weights as they are now.
+        return text_model([replace(self.model)], None, precision)
 
-def _first(sequences: Sequences, count: int) -> Sequences:
-    return Sequences(sequences.ids, sequences.offsets[: count + 1])
+    def _turned(self, reverse: Translator) -> Examples:
+        sources = [[*reverse.tag, *row] for row in reverse.tokenizer.encode_source(self.targets)]
+        return Examples(in_memory(sources), in_memory(reverse.tokenizer.encode_target(self.sources)))
+
+    def _translation_scores(self, directions: list[Translator], samples: Samples) -> dict[str, float]:
+        """The mean over the directions; and, if there are two, each one's as well."""
+        each, named = [], {}
+        for way, (sources, targets, references) in zip(directions, self.translated, strict=True):
+            suffix = f"_into_{way.tokenizer.target_lang}" if len(directions) > 1 else ""
+            found = way.sentences(sources, way.method(strategy="greedy"))
+            each.append(references.score([joined(line)[0].text for line in found]))
+            named |= {name + suffix: score for name, score in each[-1].items()}
+            samples.add_translations(way, sources, targets, found, suffix)
+        return {name: fmean(own[name] for own in each) for name in each[0]} | named

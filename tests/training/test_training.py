@@ -55,13 +55,6 @@ def test_a_language_model_learns_its_text(carry_state, toy_text, toy_pairs, devi
     assert len(set(samples) & {source for source, _ in toy_pairs}) >= 10
 
 
-def test_tensorboard_has_the_curves_and_samples(translator_folder):
-    tags = EventAccumulator(str(translator_folder / "tensorboard")).Reload().Tags()
-    curves = ["loss", "perplexity", "learning_rate", "gradient_norm", "tokens_per_second"]
-    expected = {f"train/{n}" for n in curves} | {f"valid/{n}" for n in ("loss", "perplexity", "chrf", "bleu")}
-    assert expected <= set(tags["scalars"]) and tags["tensors"] == ["samples/text_summary"]
-
-
 def test_the_reported_loss_is_plain_cross_entropy_of_the_saved_weights(toy, tmp_path, toy_pairs):
     valid = {"valid_source": toy["source"], "valid_target": toy["target"]}
     model = seq2seq.train(**toy, **valid, steps=20, out="run")

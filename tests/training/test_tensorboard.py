@@ -1,0 +1,201 @@
+import io
+import json
+import math
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from tensorboard import plugin_util
+from tensorboard.backend import application
+from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
+from tensorboard.plugins.base_plugin import TBContext
+from tensorboard.plugins.hparams.hparams_plugin import HParamsPlugin
+from tensorboard.plugins.projector.projector_plugin import ProjectorPlugin
+from werkzeug.test import Client
+
+import seq2seq
+from seq2seq.evaluation.metrics import References
+from seq2seq.inference.alignment import Alignment
+from seq2seq.inference.saved import SavedModel
+from seq2seq.training import lettering
+from seq2seq.training.attention_map import attention_map
+from seq2seq.training.loop import Trainer
+from seq2seq.training.markup import table
+
+RLI, PDI = "\N{RIGHT-TO-LEFT ISOLATE}", "\N{POP DIRECTIONAL ISOLATE}"
+
+
+def events_of(folder):
+    return EventAccumulator(str(folder / "tensorboard")).Reload()
+
+
+def curve(folder, tag):
+    return [(event.step, event.value) for event in events_of(folder).Scalars(tag)]
+
+
+def cells(page):
+    """The texts of a table, once TensorBoard has read it as Markdown and cleaned it."""
+    shown = ElementTree.fromstring(plugin_util.markdown_to_safe_html(page))
+    assert {element.tag for element in shown.iter()} <= {"table", "thead", "tbody", "tr", "th", "td"}
+    return [[cell.text or "" for cell in row] for row in shown.iter("tr")]
+
+
+def last_table(folder, name):
+    return cells(events_of(folder).Tensors(f"{name}/text_summary")[-1].tensor_proto.string_val[0])
+
+
+def tensorboard_on(logdir):
+    """TensorBoard's own server code, without a socket."""
+    runs = EventMultiplexer().AddRunsFromDirectory(str(logdir))
+    runs.Reload()
+    context = TBContext(logdir=str(logdir), data_provider=MultiplexerDataProvider(runs, str(logdir)))
+    return Client(application.TensorBoardWSGI([HParamsPlugin(context), ProjectorPlugin(context)]))
+
+
+def table_of_runs(logdir):
+    request = {"sliceSize": 10, "allowedStatuses": ["STATUS_UNKNOWN"]}
+    answer = tensorboard_on(logdir).post("/data/plugin/hparams/session_groups", data=json.dumps(request))
+    return [
+        row["hparams"] | {metric["name"]["tag"]: metric["value"] for metric in row["metricValues"]}
+        for row in answer.json["sessionGroups"]
+    ]
+
+
+def test_the_curves_are_there(translator_folder):
+    train = "loss", "perplexity", "learning_rate", "gradient_norm", "tokens_per_second"
+    scores = {f"{group}/{n}" for group in ("valid", "best") for n in ("loss", "perplexity", "chrf", "bleu")}
+    assert {f"train/{name}" for name in train} | scores <= set(events_of(translator_folder).Tags()["scalars"])
+
+
+def test_translations_stand_beside_their_sources_and_references(translator_folder, toy_pairs):
+    head, *rows = last_table(translator_folder, "samples")
+    assert head == ["source", "reference", "output"] and rows
+    for source, reference, output in rows:
+        assert reference == output == RLI + dict(toy_pairs)[source] + PDI
+
+
+def test_a_language_model_shows_its_samples(writer_folder, toy_pairs):
+    _, *rows = last_table(writer_folder, "samples")
+    assert len(rows) == 3 and {text for (text,) in rows} & dict(toy_pairs).keys()
+
+
+def test_markup_in_the_text_stays_text():
+    texts = [
+        "**a** _b_ `c` [d](http://e.f) | # &amp; \\*",
+        "</td></table><img src=x><!--",
+        "g\n\n```\nh\n```",
+    ]
+    assert cells(table(texts, [texts])) == [[" ".join(text.split()) for text in texts]] * 2
+
+
+def test_most_letters_set_a_texts_direction():
+    urdu, english = "BBC کی خبر درست ہے!", "خبر means news."
+    assert cells(table([urdu, english], [])) == [[RLI + urdu + PDI, english]]
+
+
+def test_a_translator_has_attention_maps_unless_it_has_no_attention(translator_folder, toy, tmp_path):
+    picture = events_of(translator_folder).Images("attention/1")[-1].encoded_image_string
+    assert len(Image.open(io.BytesIO(picture)).getcolors(2**24)) > 100
+    seq2seq.train(**toy, attention=False, steps=1, out=tmp_path)
+    assert not events_of(tmp_path).Tags()["images"]
+
+
+@pytest.mark.parametrize(("source", "side"), [(["one", "two"], 0), (["ایک", "دو"], 1)])
+def test_a_maps_columns_run_as_the_source_is_read(source, side):
+    picture = np.asarray(attention_map(Alignment(source, ["."], [1.0], [[1.0, 0.0]])).convert("L"))
+    halves = np.array_split(picture[lettering.HEIGHT :], 2, axis=1)
+    assert halves[side].mean() < halves[1 - side].mean() - 100
+
+
+def test_a_script_that_the_font_lacks_is_left_to_the_browser():
+    page = attention_map(Alignment(["red", "<b>"], ["लाल"], [1.0], [[0.9, 0.0]]))
+    assert cells(page) == [["", "red", "<b>"], ["लाल", "███", ""]]
+
+
+def test_urdu_is_drawn_joined_and_from_the_right():
+    def inked(word):
+        return np.asarray(lettering.drawn(word)) > 100
+
+    assert lettering.can_draw("ٹڈڑںھہۂۃےۓ۔،؟")
+    assert (np.diff(np.flatnonzero(inked("سہسے").any(0))) == 1).all()
+    tops = inked("سلا")[: lettering.HEIGHT // 3].any(0)  # only the last two letters are tall
+    assert 0 < np.flatnonzero(tops).max() < len(tops) / 2
+    assert lettering._runs("(1,500ویں)") == [("ویں)", "rtl"), ("1,500", "ltr"), ("(", "rtl")]
+
+
+@pytest.mark.parametrize("clip", [1e-3, 1e3])
+def test_norms_are_those_of_each_module_before_clipping(clip, toy, tmp_path, device, monkeypatch):
+    true = {}
+
+    def recording(trainer, run=Trainer.run):
+        for name, weight in trainer.learner.network.encoder.named_parameters():
+            weight.register_hook(lambda grad, n=name, w=weight: true.update({n: (w.norm(), grad.norm())}))
+        return run(trainer)
+
+    monkeypatch.setattr(Trainer, "run", recording)
+    seq2seq.train(**toy | {"device": device.type}, steps=10, clip=clip, out=tmp_path)
+    for group, norms in zip(("weight", "weight_gradient"), zip(*true.values(), strict=True), strict=True):
+        expected = pytest.approx(torch.stack(norms).norm().item(), 1e-4)
+        assert curve(tmp_path, f"{group}_norm/encoder") == [(10, expected)]
+    tags = [tag for tag in events_of(tmp_path).Tags()["scalars"] if tag.startswith("weight_gradient_norm/")]
+    whole = math.hypot(*(curve(tmp_path, tag)[0][1] for tag in tags))
+    assert curve(tmp_path, "train/gradient_norm") == [(10, pytest.approx(whole, 1e-4))]
+
+
+def test_the_projector_has_the_saved_embedding_after_a_move(translator_folder, tmp_path):
+    shutil.copytree(translator_folder, tmp_path / "checkpoints/moved")
+    server, model = tensorboard_on(tmp_path / "checkpoints"), SavedModel.load(translator_folder)
+
+    def get(route, **query):
+        return server.get(f"/data/plugin/projector/{route}", query_string=query)
+
+    (run,) = get("runs").json
+    (embedding,) = get("info", run=run).json["embeddings"]
+    vectors = np.frombuffer(get("tensor", run=run, name=embedding["tensorName"]).data, np.float32)
+    assert np.array_equal(vectors.reshape(embedding["tensorShape"]), model.network.embedding.weight.detach())
+    _, *rows = get("metadata", run=run, name=embedding["tensorName"]).text.removesuffix("\n").split("\n")
+    labels = [row.split("\t")[0].strip(RLI + PDI) for row in rows]
+    assert labels == model.tokenizer.pieces(range(model.tokenizer.size))
+
+
+def test_each_run_has_one_row_with_its_last_budget_and_its_saved_scores(toy_text, tmp_path):
+    (tmp_path / "other.txt").write_text("Honey sells the bread the rice king.\n")
+    options = toy_text | {"valid_text": tmp_path / "other.txt", "validate_every": 10, "learning_rate": 0.02}
+    for name in ("a/run", "b/run"):
+        seq2seq.train(**options, steps=10, out=tmp_path / name)
+    seq2seq.train(resume=True, steps=80, patience=0, out=tmp_path / "b/run")
+    first, second = sorted(table_of_runs(tmp_path), key=lambda row: row["steps"])
+    assert (first["steps"], second["steps"], second["text"]) == (10, 80, "toy.en")
+    saved = SavedModel.load(tmp_path / "b/run").scores["loss"]
+    assert second["valid/loss"] > second["best/loss"] == pytest.approx(saved)
+    assert [step for step, _ in curve(tmp_path / "b/run", "train/loss")] == list(range(10, 81, 10))
+    assert len(list((tmp_path / "b/run/tensorboard").rglob("*embedding*"))) == 2
+
+
+def test_overwriting_leaves_nothing_of_the_old_run(translator_folder, toy_text, tmp_path):
+    run = shutil.copytree(translator_folder, tmp_path / "run")
+    (run / "tensorboard/.embedding.bytes.1.partial").write_bytes(b"left by a killed run")
+    old = {path.read_bytes() for path in (run / "tensorboard").iterdir()}
+    seq2seq.train(**toy_text, steps=5, overwrite=True, out=run)
+    assert not old & {path.read_bytes() for path in (run / "tensorboard").iterdir()}
+    assert [row["kind"] for row in table_of_runs(tmp_path)] == ["language model"]
+
+
+def test_a_two_way_model_is_scored_and_shown_both_ways(toy, toy_pairs, tmp_path):
+    valid = {"valid_source": toy["source"], "valid_target": toy["target"]}
+    model = seq2seq.train(**toy, **valid, both_directions=True, steps=40, learning_rate=0.01, out=tmp_path)
+    scores, sides = SavedModel.load(tmp_path).scores, list(zip(*toy_pairs, strict=True))
+    log_probs = []
+    for way, (sources, targets) in zip(model.directions, (sides, sides[::-1]), strict=True):
+        into = way.tokenizer.target_lang
+        chrf = References(targets, into).score(way.translate(sources, strategy="greedy"))["chrf"]
+        assert scores[f"chrf_into_{into}"] == pytest.approx(chrf)
+        assert last_table(tmp_path, f"samples_into_{into}")[1][0].strip(RLI + PDI) == sources[0]
+        log_probs += [p for output in way.score(sources, targets) for p in output.log_probs]
+    assert scores["chrf"] == pytest.approx((scores["chrf_into_ur"] + scores["chrf_into_en"]) / 2)
+    assert scores["loss"] == pytest.approx(-np.mean(log_probs), 1e-4)
