@@ -71,7 +71,8 @@ class Validator:
 
     def _translation_scores(self, directions: list[Translator], samples: Samples) -> dict[str, float]:
         """The mean over the directions; and, if there are two, each one's as well."""
-        each, named = [], {}
+        each: list[dict[str, float]] = []
+        named: dict[str, float] = {}
         for way, (sources, targets, references) in zip(directions, self.translated, strict=True):
             suffix = f"_into_{way.tokenizer.target_lang}" if len(directions) > 1 else ""
             found = way.sentences(sources, way.method(strategy="greedy"))
