@@ -14,13 +14,23 @@ from seq2seq.tokens import EOS
 
 OnToken = Callable[[int, int], object]
 """Called with an input's index and its new token."""
+OnChoice = Callable[[Rows, Scores, Choice], object]
+"""Called at each step with the rows, their next-token scores, and what the strategy chose from them."""
 
 
 class Search:
     """Fills each job's `finished`. A job leaves the batch as soon as its results are settled."""
 
-    def __init__(self, rows: Rows, scoring: Scoring, strategy: Strategy, on_token: OnToken | None) -> None:
-        self.rows, self.scoring, self.strategy, self.on_token = rows, scoring, strategy, on_token
+    def __init__(
+        self,
+        rows: Rows,
+        scoring: Scoring,
+        strategy: Strategy,
+        on_token: OnToken | None,
+        on_choice: OnChoice | None,
+    ) -> None:
+        self.rows, self.scoring, self.strategy = rows, scoring, strategy
+        self.on_token, self.on_choice = on_token, on_choice
         self.paths: list[Path] = [None] * len(rows.jobs)
         self.ends = {job.end for job in rows.jobs}
 
@@ -30,6 +40,8 @@ class Search:
             self.rows = self.scoring.skip_prefixes(self.rows)
             log_probs, scores = self.scoring(self.rows)
             choice = self.strategy.choose(scores, totals, self.rows)
+            if self.on_choice:
+                self.on_choice(self.rows, scores, choice)
             tokens = self._record(choice, log_probs)
             kept = None
             if self._may_finish(tokens):

@@ -7,6 +7,7 @@ from seq2seq.errors import flag, require
 Options = dict[str, Any]
 
 TRUNCATIONS = ("top_k", "top_p", "min_p", "typical", "epsilon", "eta", "mirostat")
+AMATEUR_OPTIONS = ("plausibility", "amateur_temperature")
 _SHAPING = ("temperature", *TRUNCATIONS, "mirostat_rate", "degeneration_penalty", "degeneration_on")
 _SEARCH = ("beam", "n_best", "samples", "no_repeat_ngram", "repetition_penalty", "exact_cap")
 _ANY_METHOD = ("min_tokens", "max_tokens", "seed")
@@ -14,7 +15,7 @@ _LENGTH = ("length_penalty", "length_alpha")
 
 _BEAMS = ("beam", "stochastic-beam", "exact")
 _ON_LOG_SCORES = ("greedy", "sample", "mbr", *_BEAMS)
-_STRATEGIES_THAT_TAKE = {
+STRATEGIES_THAT_TAKE = {
     "beam": _BEAMS,
     "n_best": ("beam", "mbr"),
     "samples": ("sample", "stochastic-beam", "mbr"),
@@ -101,7 +102,7 @@ def _length_penalty(user: Options, defaults: Options) -> Options:
 
 
 def _refuse_foreign_options(user: Options, strategy: str) -> None:
-    for name, strategies in _STRATEGIES_THAT_TAKE.items():
+    for name, strategies in STRATEGIES_THAT_TAKE.items():
         just_one = name in ("beam", "n_best", "samples") and user.get(name) == 1
         require(
             name not in user or strategy in strategies or just_one,
@@ -143,5 +144,5 @@ def _simplified(options: Options) -> Options:
     strategy = "greedy" if _means_greedy(options, options["strategy"]) else options["strategy"]
     if options.get("temperature") == 0:
         del options["temperature"]
-    read = {name for name in options if strategy in _STRATEGIES_THAT_TAKE.get(name, (strategy,))}
+    read = {name for name in options if strategy in STRATEGIES_THAT_TAKE.get(name, (strategy,))}
     return {name: options[name] for name in read} | {"strategy": strategy}

@@ -8,14 +8,15 @@ from seq2seq.decoding.beam import Beam
 from seq2seq.decoding.config import MAX_TOKENS, DecodingConfig
 from seq2seq.decoding.exact import ExactSearch
 from seq2seq.decoding.glossary import GlossaryBeam
-from seq2seq.decoding.loop import OnToken, Search
+from seq2seq.decoding.loop import OnChoice, OnToken, Search
 from seq2seq.decoding.records import Hypothesis, Job, Request
+from seq2seq.decoding.resolving import AMATEUR_OPTIONS
 from seq2seq.decoding.rows import Rows
 from seq2seq.decoding.sampling import MinimumBayesRisk, Sample, StochasticBeam, Utility
 from seq2seq.decoding.scoring import Scoring, never_written
 from seq2seq.decoding.steppers import has_amateur
 from seq2seq.decoding.strategy import Greedy, Strategy
-from seq2seq.errors import require
+from seq2seq.errors import flag, require
 from seq2seq.stepper import Stepper
 from seq2seq.tokens import EOS, PAD, SOS
 
@@ -31,6 +32,7 @@ def decode(
     device: torch.device | str,
     utility: Utility | None = None,
     on_token: OnToken | None = None,
+    on_choice: OnChoice | None = None,
     allow_unknown: bool = False,
 ) -> list[list[Hypothesis]]:
     """Each input's outputs, best first. There is one request for each input of the stepper.
@@ -42,12 +44,12 @@ def decode(
     if not requests:
         return []
     never = never_written(allow_unknown)
-    jobs = [_job(index, request, config, never) for index, request in enumerate(requests)]
+    jobs = [job_for(index, request, config, never) for index, request in enumerate(requests)]
     scoring = Scoring(config, jobs, torch.tensor(never, device=device))
     strategy = _strategy(config, stepper, jobs, scoring, utility, device)
     rows = Rows.after_sos(stepper, jobs, device, scoring.needs_history)
     require(rows.features.isfinite().all(), "The model's output is not finite. Train it again.")
-    Search(rows, scoring, strategy, on_token).run()
+    Search(rows, scoring, strategy, on_token, on_choice).run()
     results = [strategy.results(job) for job in jobs]
     if config.strategy == "exact":
         roots = (scoring.skip_prefixes(rows.only(job.index)) for job in jobs)
@@ -74,12 +76,12 @@ def _refuse_mismatches(
         )
     else:
         require(
-            config.plausibility is None and config.amateur_temperature is None,
-            "--plausibility and --amateur-temperature need --amateur.",
+            config.given().keys().isdisjoint(AMATEUR_OPTIONS),
+            f"{' and '.join(map(flag, AMATEUR_OPTIONS))} need --amateur.",
         )
 
 
-def _job(index: int, request: Request, config: DecodingConfig, never: list[int]) -> Job:
+def job_for(index: int, request: Request, config: DecodingConfig, never: list[int]) -> Job:
     most = min(request.max_tokens, config.max_tokens or request.max_tokens)
     require(1 <= most <= MAX_TOKENS, f"--max-tokens must be from 1 to {MAX_TOKENS:,}, not {most:,}.")
     require({PAD, SOS, EOS}.isdisjoint(request.prefix), "A prefix cannot hold pad, sos or eos.")

@@ -34,8 +34,8 @@ def alignment(translator: Translator, sentence: Sentence, rank: int = 0) -> Alig
     prefix, tag = task.request.prefix, len(translator.tag)
     written = [*prefix, *(token for token in translator.ids(output) if token != EOS)]
     log_probs = [0.0] * len(prefix) + output.log_probs
-    source_spans, source_words = _words(tokenizer, task.source[tag:])
-    spans, words = _words(tokenizer, written)
+    source_spans, source_words = _words(tokenizer, task.source[tag:], sentence)
+    spans, words = _words(tokenizer, written, sentence)
     if len(shown := output.text.split()) == len(words):
         words = shown  # the text may have been mended since the tokens were chosen
     attention = None
@@ -45,11 +45,11 @@ def alignment(translator: Translator, sentence: Sentence, rank: int = 0) -> Alig
     return Alignment(source_words, words, [math.exp(sum(log_probs[span])) for span in spans], attention)
 
 
-def _words(tokenizer: Tokenizer, ids: Sequence[int]) -> tuple[list[slice], list[str]]:
-    """Each word's tokens, and its text."""
+def _words(tokenizer: Tokenizer, ids: Sequence[int], sentence: Sentence) -> tuple[list[slice], list[str]]:
+    """Each word's tokens, and its text as the user knows it."""
     starts = [i for i, token in enumerate(ids) if i == 0 or tokenizer.starts_word(token)]
     spans = [slice(*bounds) for bounds in pairwise([*starts, len(ids)])]
-    words = tokenizer.decode(ids[span] for span in spans)
+    words = [sentence.restored(word) for word in tokenizer.decode(ids[span] for span in spans)]
     return [span for span, word in zip(spans, words, strict=True) if word], list(filter(None, words))
 
 

@@ -34,6 +34,13 @@ class LanguageModel(TextModel):
         copies = 1
         if config.strategy == "sample":  # as searches of their own, samples leave the batch when they end
             copies, config = config.paths, replace(config, samples=None)
+        found = self._search(self.tasks(prompts, config, copies, first_line), config, on_text)
+        return [[o for own in found[i : i + copies] for o in own] for i in range(0, len(found), copies)]
+
+    def tasks(
+        self, prompts: list[str], config: DecodingConfig, copies: int = 1, first_line: int = 0
+    ) -> list[Task]:
+        """The searches that continue the prompts, `copies` for each."""
         most = config.max_tokens or min(MAX_TOKENS, USUAL_TOKENS + (config.min_tokens or 0))
         tasks = []
         for line, prefix in enumerate(self.tokenizer.encode_target(prompts), first_line):
@@ -42,8 +49,7 @@ class LanguageModel(TextModel):
             )
             seeds = (stream_seed(config, line, copy) for copy in range(copies))
             tasks += [Task(Request(most, prefix, seed=seed, min_tokens=int(not prefix))) for seed in seeds]
-        found = self._search(tasks, config, on_text)
-        return [[o for own in found[i : i + copies] for o in own] for i in range(0, len(found), copies)]
+        return tasks
 
     def score(self, lines: Sequence[str]) -> list[Output]:
         """How likely the model finds each line. The score is its log-probability."""

@@ -15,6 +15,8 @@ import torch
 from seq2seq.data.batching import Batches, in_memory, padded_source
 from seq2seq.data.examples import Examples
 from seq2seq.decoding.config import DecodingConfig
+from seq2seq.decoding.loop import OnChoice
+from seq2seq.decoding.replay import Distribution, replay
 from seq2seq.decoding.search import Hypothesis, Request, decode
 from seq2seq.decoding.steppers import Ensemble, ExpertMinusAmateur
 from seq2seq.errors import require
@@ -72,14 +74,31 @@ class TextModel:
 
     def ids(self, output: Output) -> list[int]:
         """The ids of an output's tokens."""
-        return [self._id_of[piece] for piece in output.tokens]
+        return [self.id_of[piece] for piece in output.tokens]
 
     @cached_property
-    def _id_of(self) -> dict[str, int]:
+    def id_of(self) -> dict[str, int]:
+        """Each token's id, by its name."""
         return {piece: token for token, piece in enumerate(self.tokenizer.pieces(range(self.tokenizer.size)))}
 
+    def watched(self, task: Task, config: DecodingConfig, on_choice: OnChoice) -> list[Output]:
+        """One task's outputs, with each step of its search passed to `on_choice`."""
+        return self._search([task], config, None, on_choice)[0]
+
+    @torch.inference_mode()
+    def distributions(self, task: Task, config: DecodingConfig, output: Output) -> list[Distribution]:
+        """What each token of a task's output was chosen from."""
+        stepper, tokens = self._stepper([task], config), self.ids(output)
+        return replay(
+            stepper, task.request, config, tokens, self.tokenizer.pieces, self.device, self._writes_unknown
+        )
+
     def _search(
-        self, tasks: list[Task], config: DecodingConfig, on_text: OnText | None
+        self,
+        tasks: list[Task],
+        config: DecodingConfig,
+        on_text: OnText | None,
+        on_choice: OnChoice | None = None,
     ) -> list[list[Output]]:
         """Each task's outputs. Tasks of like length run together, or one by one if their text streams."""
         outputs: list[list[Output]] = [[] for _ in tasks]
@@ -93,6 +112,7 @@ class TextModel:
                     device=self.device,
                     utility=self._pairwise_chrf,
                     on_token=self._streamer(chosen[0], on_text) if on_text else None,
+                    on_choice=on_choice,
                     allow_unknown=self._writes_unknown,
                 )
             for i, hypotheses in zip(batch, results, strict=True):
