@@ -17,6 +17,7 @@ COMMANDS = {
     "translate": "translate text",
     "generate": "write text with a language model",
     "evaluate": "score a model on a test set",
+    "serve": "show the models at work on a local page, with a JSON API",
 }
 
 

@@ -1,0 +1,65 @@
+"""The serve command."""
+
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import get_args
+
+import tyro
+
+from seq2seq.cli.arguments import parse, quick_imports
+from seq2seq.console import say
+from seq2seq.errors import UserError, require
+from seq2seq.files import user_path
+from seq2seq.inference.card import CHECKPOINTS, Card, Kind, newest_model
+from seq2seq.inference.config import RuntimeConfig
+from seq2seq.server.config import ServerConfig
+
+_EXTRA = ("babel", "fastapi", "fastapi_offline", "python_multipart", "uvicorn")
+
+
+@dataclass(frozen=True)
+class Serve:
+    """Serve a page that shows the models at work, and a JSON API that LibreTranslate's clients can use."""
+
+    model: tyro.conf.UseAppendAction[tuple[str, ...]] = ()
+    """A run's folder, once for each model. By default, the newest of each kind under checkpoints/."""
+    server: ServerConfig = ServerConfig()
+    runtime: RuntimeConfig = RuntimeConfig()
+
+
+def main(arguments: list[str]) -> None:
+    options = parse(Serve, arguments)
+    require(
+        all(map(find_spec, _EXTRA)),
+        'Serving needs the extra "serve". In a clone, run: pip install -e ".[serve]". '
+        'From git, run: pip install "rnn-seq2seq[serve] @ git+URL".',
+    )
+    folders = [user_path(folder) for folder in options.model] or _newest_of_each_kind()
+    cards = [Card.load(folder) for folder in folders]
+    with quick_imports():
+        from seq2seq.inference.loading import load
+        from seq2seq.server.listening import Listener
+        from seq2seq.server.models import Models
+    listener = Listener(options.server)
+    loaded = []
+    for folder, card in zip(folders, cards, strict=True):
+        runtime = options.runtime if card.kind == "translator" else replace(options.runtime, to=None)
+        model = load(folder, **asdict(runtime))
+        loaded.append((folder, model))
+        say(f"Using {folder}, a {card.kind} ({model.precision} on {model.device}). {card.note}".strip())
+    if not listener.on_loopback:
+        say("This address is open to other machines, and the server has no login.")
+    server = listener.server(Models(loaded))
+    say(f"The page is at {listener.url} and the API's docs at {listener.url}/docs. Ctrl-C stops it.")
+    server.run([listener.socket])
+
+
+def _newest_of_each_kind() -> list[Path]:
+    folders = []
+    for kind in get_args(Kind):
+        with suppress(UserError):  # one kind is enough
+            folders.append(newest_model(kind))
+    require(folders, f"There is no model under {CHECKPOINTS}/. Name one with --model, or run: seq2seq train")
+    return folders

@@ -1,0 +1,39 @@
+"""Takes the text out of a document, and puts its translation back in the same places."""
+
+import html
+import re
+from collections.abc import Iterable
+
+_LINE_BREAK = re.compile(r"[\r\n]+")
+_MARKUP = re.compile(
+    r"<!--.*?-->|<(script|style|code|pre)\b.*?</\1\s*>|<[/!?]?[a-z](?:\"[^\"]*\"|'[^']*'|[^<>\"'])*>",
+    re.DOTALL | re.IGNORECASE,
+)
+
+
+class Layout:
+    """Line breaks and indents stay, or under `is_html` tags, comments and code. `texts` lie between."""
+
+    def __init__(self, document: str, is_html: bool = False) -> None:
+        self.is_html = is_html
+        self.texts: list[str] = []
+        self._kept = [""]  # what comes before each text, and after the last
+        start = 0
+        for mark in (_MARKUP if is_html else _LINE_BREAK).finditer(document):
+            self._add(document[start : mark.start()])
+            self._kept[-1] += mark[0]
+            start = mark.end()
+        self._add(document[start:])
+
+    def _add(self, run: str) -> None:
+        text = html.unescape(run) if self.is_html else run
+        if not text.strip():
+            self._kept[-1] += run
+            return
+        self._kept[-1] += run[: len(run) - len(run.lstrip())]
+        self._kept.append(run[len(run.rstrip()) :])
+        self.texts.append(text.strip())
+
+    def filled(self, texts: Iterable[str]) -> str:
+        escaped = [html.escape(text, quote=False) if self.is_html else text for text in texts]
+        return "".join(kept + text for kept, text in zip(self._kept, [*escaped, ""], strict=True))
