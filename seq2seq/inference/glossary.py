@@ -33,15 +33,20 @@ class Glossary:
         self.longest = max(map(len, self.translations), default=0)
 
     def required_by(self, source: str) -> list[str]:
-        """The translations of the terms in a text. Whole words match, in any case, the longest term first."""
-        words, found, start = self._words(source), [], 0
+        """The translations of the terms in a text."""
+        return list(dict.fromkeys(self.terms_in(source).values()))
+
+    def terms_in(self, source: str) -> dict[tuple[str, ...], str]:
+        """Each term's words and translation. Whole words match, in any case, the longest term first."""
+        words, found, start = self._words(source), {}, 0
         while start < len(words):
             lengths = range(min(self.longest, len(words) - start), 0, -1)
             length = next((n for n in lengths if words[start : start + n] in self.translations), 0)
             if length:
-                found.append(self.translations[words[start : start + length]])
+                term = words[start : start + length]
+                found[term] = self.translations[term]
             start += length or 1
-        return list(dict.fromkeys(found))
+        return found
 
     def _words(self, text: str) -> tuple[str, ...]:
         return tuple(_WORD.findall(self.tokenizer.normalise_source(text).casefold()))

@@ -5,15 +5,16 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-import sentencex
-
 from seq2seq.data.languages import language_code
 from seq2seq.decoding.config import MAX_TOKENS, DecodingConfig
 from seq2seq.decoding.search import Request
 from seq2seq.errors import require
 from seq2seq.inference.config import TRANSLATING
+from seq2seq.inference.copying import Copies
 from seq2seq.inference.glossary import Glossary, Terms
 from seq2seq.inference.phrases import has_loop
+from seq2seq.inference.repairing import repair
+from seq2seq.inference.splitting import Splitter
 from seq2seq.inference.stand_ins import StandIns
 from seq2seq.inference.text_model import OnText, Output, Task, TextModel, as_list, shaped_like, stream_seed
 from seq2seq.tokens import EOS
@@ -21,7 +22,6 @@ from seq2seq.tokens import EOS
 MAX_SCORED_TOKENS = 4096
 """A pair is scored whole, and attention's memory grows with the product of its two lengths."""
 _BANNED_RUN = {"word": 3, "subword": 3, "char": 12}
-_CLAUSE_ENDS = tuple(",;:.،؛۔")
 
 
 class Sentence(NamedTuple):
@@ -62,12 +62,18 @@ class Translator(TextModel):
         prefix: str = "",
         glossary: Terms | None = None,
         to: str | None = None,
+        verbatim: bool = True,
         **options: Any,
     ) -> Any:
-        """Each text's translation, which begins with `prefix`. The options are those of `DecodingConfig`."""
+        """Each text's translation, which begins with `prefix`. The options are those of `DecodingConfig`.
+
+        Names, numbers, addresses and markup come through as written, unless `verbatim` is off.
+        """
         config = self.method(**options)
         terms = None if glossary is None else Glossary(glossary, self.tokenizer)
-        outputs = self.outputs(as_list(texts), config, prefix=prefix, glossary=terms, to=to)
+        outputs = self.outputs(
+            as_list(texts), config, prefix=prefix, glossary=terms, to=to, verbatim=verbatim
+        )
         return shaped_like(texts, outputs, config)
 
     def outputs(self, texts: list[str], config: DecodingConfig, **how: Any) -> list[list[Output]]:
@@ -84,6 +90,7 @@ class Translator(TextModel):
         first_line: int = 0,
         on_text: OnText | None = None,
         to: str | None = None,
+        verbatim: bool = True,
     ) -> list[list[Sentence]]:
         """Each text's parts with their translations. `first_line` numbers the texts, for their seeds."""
         self.direction_of("", to)
@@ -92,19 +99,25 @@ class Translator(TextModel):
             f"A glossary needs beam search, not {config.strategy}. Use --beam 2 or more.",
         )
         (forced,) = self.tokenizer.encode_target([prefix])
-        lines, tasks = self._parts(texts), []
+        lines = Splitter(self.tokenizer, self.card.longest_source).parts(texts, prefix, glossary, verbatim)
+        tasks, copies = [], [part.copies for parts in lines for part in parts]
         for line, parts in enumerate(lines, first_line):
-            required = self._required(parts, glossary) if glossary else [[]] * len(parts)
-            for index, (source, phrases) in enumerate(zip(parts, required, strict=True)):
+            sources = [part.source for part in parts]
+            required = self._required(sources, glossary) if glossary else [[]] * len(parts)
+            for index, (source, phrases) in enumerate(zip(sources, required, strict=True)):
                 usual = int(2 * self.card.length_ratio * len(source)) + 10 + sum(map(len, phrases))
                 most = config.max_tokens or min(MAX_TOKENS, usual + (config.min_tokens or 0))
                 start = () if index else forced
                 request = Request(most, start, phrases, stream_seed(config, line, index), int(not start))
                 tasks.append(Task(request, [*self.tag, *source], " " if index else ""))
-        outputs = self._search(tasks, config, on_text)
-        if config.strategy == "beam" and config.no_repeat_ngram is None:
-            self._mend_loops(tasks, outputs, config)
-        found = map(Sentence, tasks, outputs)
+        if on_text:
+            outputs = [self._streamed(*own, config, on_text) for own in zip(tasks, copies, strict=True)]
+        else:
+            outputs = self._search(tasks, config, None)
+            if config.strategy == "beam" and config.no_repeat_ngram is None:
+                self._mend_loops(tasks, outputs, config)
+            repair(self, len(self.tag), tasks, copies, outputs)
+        found = map(Sentence, tasks, outputs, (own.stand_ins for own in copies))
         return [list(islice(found, len(parts))) for parts in lines]
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[Output]:
@@ -119,6 +132,14 @@ class Translator(TextModel):
                 "Split it into sentences.",
             )
         return self._scored(targets, ids)
+
+    def _streamed(self, task: Task, copies: Copies, config: DecodingConfig, on_text: OnText) -> list[Output]:
+        """A sentence that may yet be repaired is held back until it is whole."""
+        outputs = self._search([task], config, (lambda _: None) if copies else on_text)
+        if copies:
+            repair(self, len(self.tag), [task], [copies], outputs)
+            on_text(task.lead + outputs[0][0].text)
+        return outputs[0]
 
     def _mend_loops(self, tasks: list[Task], outputs: list[list[Output]], config: DecodingConfig) -> None:
         """Search again, with repeats banned, where the output loops and its source does not.
@@ -136,25 +157,6 @@ class Translator(TextModel):
         banning = replace(config, no_repeat_ngram=_BANNED_RUN[self.tokenizer.kind])
         for i, mended in zip(looping, self._search([tasks[i] for i in looping], banning, None), strict=True):
             outputs[i] = mended
-
-    def _parts(self, texts: list[str]) -> list[list[list[int]]]:
-        """For each text, the token ids of the pieces that are translated one at a time."""
-        language = self.tokenizer.source_lang or "en"
-        split = [sentencex.segment(language, self.tokenizer.normalise_source(text)) for text in texts]
-        ids = iter(self.tokenizer.encode_source([sentence for own in split for sentence in own]))
-        return [[part for row in islice(ids, len(own)) for part in self._shortened(row)] for own in split]
-
-    def _shortened(self, ids: list[int]) -> list[list[int]]:
-        """Cut a sentence longer than the model has seen: after a clause if possible, else between words."""
-        parts, start, most = [], 0, self.card.longest_source
-        while len(ids) - start > most:
-            latest = start + min(most, (len(ids) - start) * 2 // 3)  # leaves no scrap at the end
-            cuts = [i for i in range(latest, (start + latest) // 2, -1) if self.tokenizer.starts_word(ids[i])]
-            clauses = [i for i in cuts if self.tokenizer.pieces([ids[i - 1]])[0].endswith(_CLAUSE_ENDS)]
-            end = (clauses or cuts or [max(latest, start + 1)])[0]
-            parts.append(ids[start:end])
-            start = end
-        return [*parts, ids[start:]] if ids else []
 
     def _required(self, parts: list[list[int]], glossary: Glossary) -> list[list[list[int]]]:
         """Each part's glossary phrases. A term that straddles a cut goes to the part where it begins."""

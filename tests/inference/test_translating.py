@@ -46,12 +46,12 @@ def test_blank_stays_blank_and_a_paragraph_is_translated_by_sentences(model, toy
 
 
 def test_urdu_is_split_at_its_own_stops(model):
-    assert len(model._parts(["وہ آیا۔ کیا تم گئے؟ ہاں"])[0]) == 3
+    assert len(model.sentences(["وہ آیا۔ کیا تم گئے؟ ہاں"], model.method(), verbatim=False)[0]) == 3
 
 
 @pytest.mark.parametrize("text", ["Ali eats rice and " * 1250, "x" * 3000], ids=["words", "one word"])
 def test_an_overlong_sentence_goes_in_parts_that_lose_nothing(model, text):
-    (parts,) = model._parts([text])
+    parts = [sentence.task.source for sentence in model.sentences([text], model.method(beam=1))[0]]
     assert max(map(len, parts)) <= model.card.longest_source
     assert [token for part in parts for token in part] == model.tokenizer.encode_source([text])[0]
     assert len(model.translate(text, beam=1).split()) >= len(parts)
