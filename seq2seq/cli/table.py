@@ -1,4 +1,4 @@
-"""The comparison of decoding methods, as a Markdown table that also reads well in a terminal."""
+"""Comparisons of decoding methods and of models, as Markdown tables that also read well in a terminal."""
 
 import re
 from typing import Any
@@ -24,9 +24,33 @@ def comparison(rows: list[dict[str, Any]], as_json: bool) -> str:
         return "".join(map(json_line, rows))
     names = [name for name in _COLUMNS if any(name in row for row in rows)]
     table = [[_COLUMNS[name][0] for name in names], *([_cell(row, name) for name in names] for row in rows)]
-    widths = [max(len(line[i]) for line in table) for i in range(len(names) - 1)] + [len("Sample")]
-    table.insert(1, ["-" * width for width in widths])
-    return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in table)
+    return _markdown(table)
+
+
+def duel(results: dict[str, Any], model: str, against: str) -> str:
+    """A paired bootstrap's results, and what they mean."""
+    names, rows, verdicts = {"model": model, "against": against}, [], []
+    for metric, own in results.items():
+        title, gap = _COLUMNS[metric][0], abs(own["model"] - own["against"])
+        scores = (f"{own[side]:.2f} ± {own[f'{side}_ci']:.2f}" for side in names)
+        rows.append([title, *scores, f"{own['p_value']:.3f}"])
+        verdicts.append(
+            f"{title}: {names[own['better']]} is better by {gap:.2f}, unlikely to be chance (p < 0.05)."
+            if own["better"]
+            else f"{title}: the difference of {gap:.2f} could be chance, so neither is shown to be better."
+        )
+    note = "± is a 95% interval. Chance here is the choice of test sentences, not of a training's seed."
+    signatures = (f"{_COLUMNS[metric][0]}: {own['signature']}" for metric, own in results.items())
+    return "\n".join(
+        [_markdown([["", model, against, "p-value"], *rows]), *verdicts, note, "", *signatures, ""]
+    )
+
+
+def _markdown(table: list[list[str]]) -> str:
+    """The last column is not padded."""
+    widths = [max(len(line[i]) for line in table) for i in range(len(table[0]) - 1)] + [len(table[0][-1])]
+    lines = [table[0], ["-" * width for width in widths], *table[1:]]
+    return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
 
 
 def _cell(row: dict[str, Any], name: str) -> str:

@@ -8,6 +8,7 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.inference.language_model import LanguageModel
+from seq2seq.inference.numbers import values_in
 from seq2seq.inference.text_model import Output
 from seq2seq.inference.translator import Translator
 
@@ -57,10 +58,33 @@ def evaluate_language_model(model: LanguageModel, lines: list[str]) -> dict[str,
     return {"perplexity": perplexity(mean_loss(scored)), **text_scores(model, lines, nats)}
 
 
+def numbers_kept(
+    sources: Sequence[str], targets: Sequence[str], translations: Sequence[str]
+) -> dict[str, Any]:
+    """Of the pairs whose two sides share numbers, the share whose translation has them all."""
+    kept = [
+        shared <= values_in(translation)
+        for source, target, translation in zip(sources, targets, translations, strict=True)
+        if (shared := values_in(source) & values_in(target))
+    ]
+    return {"numbers_kept": sum(kept) / len(kept), "pairs_with_numbers": len(kept)} if kept else {}
+
+
+def best_translations(
+    model: Translator, sources: list[str], config: DecodingConfig, verbatim: bool = True
+) -> list[str]:
+    return [outputs[0].text for outputs in model.outputs(sources, config, verbatim=verbatim)]
+
+
 def evaluate_translator(
-    model: Translator, sources: list[str], targets: list[str], config: DecodingConfig
+    model: Translator, sources: list[str], targets: list[str], config: DecodingConfig, verbatim: bool = True
 ) -> dict[str, Any]:
     loss = mean_loss(model.score(sources, targets))
     references = References(targets, model.tokenizer.target_lang)
-    scores = references.score([outputs[0].text for outputs in model.outputs(sources, config)])
-    return {**scores, "perplexity": perplexity(loss), **references.signatures()}
+    translations = best_translations(model, sources, config, verbatim)
+    return {
+        **references.score(translations),
+        "perplexity": perplexity(loss),
+        **numbers_kept(sources, targets, translations),
+        **references.signatures(),
+    }
