@@ -71,7 +71,7 @@ class Scoring:
                 on_states=config.degeneration_on == "states",
                 in_log_space=config.strategy != "contrastive",
             )
-            self.scorers.append(("degeneration_penalty", penalty))
+            self.scorers.append(("top_k", penalty))  # the cut is k's
             self.with_state.append(penalty)
         elif config.top_k:
             self._add("top_k", truncation.top_k, config.top_k)

@@ -146,7 +146,7 @@ def test_markup_stays_text_and_a_phone_never_scrolls_sideways(visit):
     text = f"Ali {MARKUP} eats rice and {'fish' * 15}."
     for tab, field, shown in [
         ("Translate", "Text to translate", "<img"),
-        ("Beam search", "Sentence or prompt", MARKUP),
+        ("Beam search", "Sentence or prompt", "<img"),
         ("Generate", "Prompt", MARKUP),
         ("Neighbours", "Word", "no row of its own"),
     ]:

@@ -2,6 +2,7 @@
 import { caller, fill, h, lacking, percent, press, roving, signed, sureness, wayMenu, written } from "./dom.js";
 
 const TYPING_PAUSE = 250; // milliseconds
+const MAP_COLUMNS = 14; // that fit beside the alternatives
 
 export function startTranslate(part, catalogue, showSearch) {
   const translators = catalogue.models.filter((model) => model.kind === "translator");
@@ -52,12 +53,12 @@ function sentenceCard(versions, way, showSearch) {
   );
   const choose = (rank) => {
     press(choices, choices[rank]);
-    showAlignment(versions[rank].alignment, way, words, map);
+    showAlignment(versions[rank], way, words, map);
   };
   roving(choices, choose);
   choose(0);
   const { source, attention } = versions[0].alignment;
-  return h("article.card.sentence", {},
+  return h(`article.card.sentence.${source.length > MAP_COLUMNS ? "long" : ""}`, {},
     h("div.whole", {},
       h("h2", {}, "Word by word"),
       h("p.hint", {}, `Under each word is its probability. ${attention ? "Pick one to see where the decoder looked." : "This model has no attention."}`),
@@ -73,7 +74,8 @@ function sentenceCard(versions, way, showSearch) {
       h("button.link", { onclick: () => showSearch(way, source.join(" ")) }, "See the search as a tree →")));
 }
 
-function showAlignment({ source, output, confidence, attention }, way, words, map) {
+function showAlignment({ text, alignment }, way, words, map) {
+  const { source, output, confidence, attention } = alignment;
   const sources = source.map((word) => h("span.word.source", {}, h("bdi", {}, word), h("small")));
   const outputs = output.map((word, i) =>
     h(`button.word.${sureness(confidence[i])}`, { onpointerenter: () => choose(i) },
@@ -95,7 +97,8 @@ function showAlignment({ source, output, confidence, attention }, way, words, ma
     });
   }
 
-  fill(words, h("div.words", written(way.to), outputs), h("div.words", written(way.from), sources));
+  fill(words, h("div.words", written(way.to), outputs), h("div.words", written(way.from), sources),
+    output.join(" ") !== text && h("p.hint.story", {}, "These are the model's own words, before markup, names and numbers were put right."));
   const heads = source.map((word) => h("th", { scope: "col" }, h("bdi", {}, word)));
   fill(map, h("table.map", { dir: way.from.direction }, h("tr", {}, h("th"), heads), rows));
   roving(outputs, choose);
