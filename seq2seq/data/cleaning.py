@@ -104,6 +104,7 @@ class Cleaner:
                 lost += fault != "duplicate" and bool(source or target)
             else:
                 sound += 1
+                report.target_characters += len(target) * (tally is report.train)
                 yield Example(source, target, raw_source, raw_target)
         if self._config.trust_corpus:
             return

@@ -73,7 +73,7 @@ def list_inputs(config: CorpusConfig) -> list[Input]:
         )
         inputs += [Input(prefix + "source", paths) for paths in zip(sources, targets, strict=True)]
         inputs += [Input(prefix + "pairs", (path,)) for path in tables]
-        inputs += [Input(prefix + "text", (path,)) for name in texts for path in _text_files(name)]
+        inputs += [Input(prefix + "text", (path,)) for name in texts for path in text_files(name)]
     inputs += [Input("dataset", (name,)) for name in config.dataset]
     require(
         any(not given.option.startswith("valid_") for given in inputs),
@@ -162,7 +162,7 @@ def read_rows(config: CorpusConfig) -> Iterator[Row]:
         yield from _open_files(origin, given, config).rows
 
 
-def _text_files(name: str) -> list[str]:
+def text_files(name: str) -> list[str]:
     if not Path(name).is_dir():
         return [name]
     suffixes = {path: suffix_of(path) for path in _visible_files(Path(name))}

@@ -45,6 +45,8 @@ class Report:
     train: Tally = field(default_factory=Tally)
     valid: Tally = field(default_factory=Tally)
     synthetic: Tally = field(default_factory=Tally)
+    target_characters: int = 0
+    """In the real targets."""
     overlap: int = 0
     """How many validation examples are in the training set too. Pairs are compared by their sources."""
     columns: list[str] = field(default_factory=list)

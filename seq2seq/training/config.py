@@ -80,7 +80,7 @@ class LaunchConfig:
     overwrite: bool = False
     """Replace the run that is in --out."""
     init_from: str | None = None
-    """Start from another model's sizes, tokenizer and weights."""
+    """Start from another model's sizes, tokenizer and weights. A language model can start a translator."""
     tokenizer_from: str | None = None
     """Reuse another model's tokenizer, as an ensemble's members and an amateur must."""
     dry_run: bool = False

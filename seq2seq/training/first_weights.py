@@ -23,6 +23,7 @@ _MOST_LINKS = 40_000_000  # pairs of a source token and a target token in one ex
 _MOST_TOKENS = 6000  # on each side; rarer ones keep their random rows
 _ROUNDS = 3
 _ROW_LENGTH, _SIMILARITY_SHARE, _READOUT_GAIN = 0.7, 0.6, 0.5
+_MOSTLY_SOURCE = 4  # times as common in the sources as in the targets
 _RARE = 5.0  # added to counts, so that one sighting is not taken for certainty
 
 
@@ -50,6 +51,33 @@ def start_from_counts(network: Seq2Seq, examples: Examples, both_directions: boo
     embedding.copy_(_ROW_LENGTH * F.normalize(rows))
     if network.decoder.attention and network.config.tie_embeddings:
         network.decoder.readout.weight[:, network.state_size :].diagonal().add_(_READOUT_GAIN)
+
+
+@torch.no_grad()
+def start_from_language_model(network: Seq2Seq, writer: Seq2Seq, examples: Examples) -> None:
+    """Give a translator a language model's E, decoder and output layer (Ramachandran et al. 2017)."""
+    own, outputs = network.state_dict(), len(network.output.bias)
+    for name, weights in writer.state_dict().items():
+        if name == "embedding.weight":  # the other rows were never read or written
+            own[name][:outputs] = weights[:outputs]
+        else:  # a layer that also reads the context has more columns, and the state's come first
+            own[name][..., : weights.shape[-1]] = weights
+    if network.decoder.feedforward and not writer.decoder.feedforward:
+        for parameter in list(network.decoder.feedforward.children())[-1].parameters():
+            parameter.zero_()  # it adds to the features, and should add nothing yet
+
+    sample, embedding = _sample(examples), network.embedding.weight
+    assert sample.source is not None
+    sources, targets = _commonest(sample.source), _commonest(sample.target)
+    alignments = _expected_alignments(sample, sources, targets, len(embedding))
+    alignments /= (alignments.sum(0) + _RARE).sqrt()
+    target_rows = embedding[targets] - embedding[targets].mean(0)  # what all rows share tells nothing
+    rows = F.normalize(alignments @ F.normalize(target_rows)) * target_rows.norm(dim=1).mean()
+    in_sources, in_targets = (
+        _counts(side, len(embedding))[sources] for side in (sample.source, sample.target)
+    )
+    of_source = in_sources > _MOSTLY_SOURCE * in_targets
+    embedding[sources[of_source]] = rows[of_source]
 
 
 def _sample(examples: Examples) -> Examples:

@@ -20,6 +20,8 @@ from seq2seq.inference.saved import SavedModel, read_tensors, write_tensors
 from seq2seq.training.config import CORPUS_LISTS, Options, tidied
 
 RUN_FILE = "run.json"
+PLAN_FILE = "back-translation.json"
+"""The record of a run that has earlier stages. It is there before the run's own."""
 Checkpoint = tuple[dict[str, Tensor], dict[str, Any]]
 
 
@@ -37,7 +39,7 @@ class RunFolder:
     @staticmethod
     def newest(name: str | None) -> "RunFolder | None":
         """The last run under checkpoints/, or the last that `unused(name)` gave."""
-        runs = [path.parent for path in CHECKPOINTS.glob(f"*/{RUN_FILE}")]
+        runs = [path.parent for file in (RUN_FILE, PLAN_FILE) for path in CHECKPOINTS.glob(f"*/{file}")]
         runs = [run for run in runs if not name or re.fullmatch(rf"{re.escape(name)}(-\d+)?", run.name)]
         return RunFolder(max(runs, key=lambda run: run.stat().st_mtime)) if runs else None
 
@@ -46,8 +48,16 @@ class RunFolder:
         return (self.path / RUN_FILE).exists()
 
     @property
+    def holds_plan(self) -> bool:
+        return (self.path / PLAN_FILE).exists()
+
+    @property
+    def can_resume(self) -> bool:
+        return self.holds_run or self.holds_plan
+
+    @property
     def holds_model(self) -> bool:
-        return self.holds_run or (self.path / WEIGHTS_FILE).exists()
+        return self.can_resume or (self.path / WEIGHTS_FILE).exists()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -70,6 +80,14 @@ class RunFolder:
             lock.release()
 
     def begin(self, model: SavedModel) -> None:
+        self.clear()
+        model.tokenizer.save(self.path)
+        model.card.save(self.path)
+
+    def forget_plan(self) -> None:
+        (self.path / PLAN_FILE).unlink(missing_ok=True)
+
+    def clear(self) -> None:
         """Make way for a new run. Files that a run does not write are left alone."""
         for path in (
             self.path / RUN_FILE,
@@ -80,28 +98,27 @@ class RunFolder:
             path.unlink(missing_ok=True)
         for events in self.events.glob("events.out.tfevents.*"):
             events.unlink()
-        model.tokenizer.save(self.path)
-        model.card.save(self.path)
 
-    def save_record(self, options: Options, data: dict[str, Any]) -> None:
+    def save_record(self, options: Options, data: dict[str, Any], file: str = RUN_FILE) -> None:
         """Paths are made absolute, so that the run resumes from any working folder."""
         paths = {
             name: [os.path.realpath(given) if Path(given).exists() else given for given in options[name]]
             for name in CORPUS_LISTS
+            if name in options
         }
         record = {"options": options | paths, "data": data, "folder": str(self.path.resolve())}
-        write_json(self.path / RUN_FILE, record)
+        write_json(self.path / file, record)
 
-    def load_record(self) -> tuple[Options, dict[str, Any]]:
+    def load_record(self, file: str = RUN_FILE) -> tuple[Options, dict[str, Any]]:
         """The run's options, and what it knows of its data."""
         try:
-            record = json.loads((self.path / RUN_FILE).read_bytes())
+            record = json.loads((self.path / file).read_bytes())
             options = tidied(record["options"])
-            for name in CORPUS_LISTS:
-                options[name] = tuple(self._found(given, record["folder"]) for given in options.get(name, ()))
+            for name in options.keys() & set(CORPUS_LISTS):
+                options[name] = tuple(self._found(given, record["folder"]) for given in options[name])
             return options, dict(record["data"])
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
-            raise damaged(self.path / RUN_FILE) from None
+            raise damaged(self.path / file) from None
 
     def _found(self, given: str, old_folder: str) -> str:
         """A file that is gone from its place may have moved along with the run."""

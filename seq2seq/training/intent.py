@@ -41,7 +41,7 @@ class Intent:
         name = preset_name or _corpus_name(given)
         folder = RunFolder(user_path(launch.out)) if launch.out else None
         folder = folder or (launch.resume and RunFolder.newest(name)) or RunFolder.unused(name or "starter")
-        if not (name or given.keys() & set(CORPUS_LISTS) or (launch.resume and folder.holds_run)):
+        if not (name or given.keys() & set(CORPUS_LISTS) or (launch.resume and folder.can_resume)):
             require(
                 not launch.resume,
                 f"There is no run to resume in {launch.out or folder.path.parent}. "
@@ -61,10 +61,11 @@ class Intent:
         return self.launch.resume and self.folder.holds_run
 
     def refuse_to_overwrite(self) -> None:
+        goes_on = self.launch.resume and self.folder.can_resume
         require(
-            not self.folder.holds_model or self.resumes or self.launch.overwrite or self.launch.dry_run,
+            not self.folder.holds_model or goes_on or self.launch.overwrite or self.launch.dry_run,
             f"{self.folder.path} already holds a model. Choose another --out, "
-            f"{'go on with --resume, ' if self.folder.holds_run else ''}or replace it with --overwrite.",
+            f"{'go on with --resume, ' if self.folder.can_resume else ''}or replace it with --overwrite.",
         )
 
 

@@ -12,7 +12,7 @@ from seq2seq.training.schedule import Progress, Schedule
 
 FIXED_OPTIONS = [
     *(option.name for config in (ModelConfig, VocabularyConfig) for option in fields(config)),
-    *("seed", "batch_tokens", "accumulate", "optimizer"),
+    *("seed", "batch_tokens", "accumulate", "optimizer", "both_directions"),
 ]
 """The weights, the optimiser's state or the order of the batches depend on these."""
 

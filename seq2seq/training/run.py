@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from seq2seq.errors import UserError
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.loading import load
 from seq2seq.inference.translator import Translator
+from seq2seq.training.back_translation import BackTranslation
 from seq2seq.training.config import Options
 from seq2seq.training.intent import Intent
 from seq2seq.training.loop import Trainer
@@ -38,15 +40,31 @@ def train(preset: str | None = None, **options: Any) -> Translator | LanguageMod
 
 def run_training(preset: str | None, options: Options, started: float) -> Path | None:
     """`started` is when the command began. Returns the run's folder, if this process wrote it."""
-    with Team.assembled() as team, ExitStack() as stack:
+    with Team.assembled() as team:
         intent = team.by_leader(lambda: Intent.of(preset, options))
-        setup = Setup(intent, team)
+        folder = intent.folder.path
+        if team.by_leader(lambda: BackTranslation.is_wanted(intent)):
+            final = BackTranslation(intent, team, started).final_run(partial(_train, folder))
+            if not final:
+                return None
+            setup, started = final
+        else:
+            setup = Setup(intent, team)
         if team.leads:
             say(f"{setup.corpus.report}\n{intent.preset.note}".strip())
         if intent.launch.dry_run:
             return None
-        trainer = setup.trainer(stack, started)
+        trainer = _train(folder, setup, started)
         if team.leads:
+            _conclude(trainer)
+    return folder if team.leads else None
+
+
+def _train(folder: Path, setup: Setup, started: float) -> Trainer:
+    """Train to the end, or save and exit on a signal. `folder` holds all of the run's stages."""
+    with ExitStack() as stack:
+        trainer = setup.trainer(stack, started)
+        if setup.team.leads:
             _introduce(trainer)
         try:
             stopped_by = 0 if trainer.progress.finished else trainer.run()
@@ -55,13 +73,13 @@ def run_training(preset: str | None, options: Options, started: float) -> Path |
                 "The device ran out of memory. Start again with --overwrite, fewer --batch-tokens "
                 "and, for the same update, more --accumulate."
             ) from None
-        if team.leads:
-            (_explain_stop if stopped_by else _conclude)(trainer)
+        if stopped_by and setup.team.leads:
+            _explain_stop(trainer, folder)
     if stopped_by == signal.SIGINT:
         raise KeyboardInterrupt
     if stopped_by:
         sys.exit(128 + stopped_by)
-    return intent.folder.path if team.leads else None
+    return trainer
 
 
 def _introduce(trainer: Trainer) -> None:
@@ -80,8 +98,8 @@ def _introduce(trainer: Trainer) -> None:
     )
 
 
-def _explain_stop(trainer: Trainer) -> None:
-    command = _command("train", "--resume", "--out", str(trainer.folder.path))
+def _explain_stop(trainer: Trainer, folder: Path) -> None:
+    command = _command("train", "--resume", "--out", str(folder))
     if trainer.team.size > 1:
         command = "the same torchrun command, and --resume"
     say(f"Saved at step {trainer.progress.step:,}. Go on with: {command}")

@@ -1,7 +1,7 @@
 """From an intent to a trainer that is ready for its next step, whether the run is new or resumed."""
 
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import torch
 
@@ -14,9 +14,9 @@ from seq2seq.files import user_path
 from seq2seq.inference.card import Card, damaged
 from seq2seq.inference.saved import SavedModel
 from seq2seq.kernels import hardware
-from seq2seq.training import recipe, resuming
+from seq2seq.training import parents, recipe, resuming
 from seq2seq.training.config import Options, RunConfig, layered
-from seq2seq.training.first_weights import start_from_counts
+from seq2seq.training.first_weights import start_from_counts, start_from_language_model
 from seq2seq.training.intent import Intent
 from seq2seq.training.learner import Learner
 from seq2seq.training.loop import Trainer
@@ -28,16 +28,29 @@ from seq2seq.training.validation import Validator
 class Setup:
     """Only the leader reads or writes run folders, so the other machines of a team need not see them."""
 
-    def __init__(self, intent: Intent, team: Team) -> None:
+    def __init__(self, intent: Intent, team: Team, earlier_stage: SavedModel | None = None) -> None:
+        """A run goes on from an `earlier_stage` as from --init-from, but does not merely fine-tune it."""
         self.intent, self.folder, self.team = intent, intent.folder, team
         self.resumes = team.by_leader(lambda: intent.resumes)
-        self.parent = team.by_leader(self._model_to_start_from)
+        self.parent = earlier_stage or team.by_leader(self._model_to_start_from)
         self.saved, self.saved_data = team.by_leader(self.folder.load_record) if self.resumes else ({}, {})
         tokenizer = team.by_leader(self._tokenizer_to_reuse)
         self.config = RunConfig.of(layered(intent.preset.options, self._inherited(tokenizer), intent.given))
         self.device = team.own_device(hardware.choose_device(self.config.training.device))
+        require(
+            not (self.config.corpus.both_directions and tokenizer) or (tokenizer and tokenizer.is_two_way),
+            "The reused vocabulary writes one language, and --both-directions and --monolingual need both. "
+            "Reuse a model that was trained with --both-directions, or start afresh.",
+        )
         self.corpus: PreparedCorpus = prepare(self.config.corpus, self.config.vocabulary, tokenizer)
+        if not (self.resumes or self.config.corpus.trust_corpus):
+            parents.refuse_other_language(self.corpus)
         self.config = recipe.resolved(self.config, self.corpus.train, self.device)
+        fine_tunes = self.parent and not earlier_stage and self.parent.card.kind == "translator"
+        if fine_tunes and "learning_rate" not in intent.given:
+            self.config = replace(
+                self.config, training=parents.gentler(self.config.training, self.corpus.train)
+            )
 
     def trainer(self, stack: ExitStack, started: float) -> Trainer:
         """The folder stays locked until the stack closes."""
@@ -71,7 +84,9 @@ class Setup:
             self.intent.resumes == self.resumes, f"A run has just begun in {self.folder.path}. Try again."
         )
         self.intent.refuse_to_overwrite()
-        if self.intent.launch.resume and not self.resumes:
+        if self.intent.launch.overwrite:
+            self.folder.forget_plan()
+        if self.intent.launch.resume and not self.folder.can_resume:
             say(f"{self.folder.path} has nothing to resume yet, so the run starts from its beginning.")
 
     def _model_to_start_from(self) -> SavedModel | None:
@@ -79,8 +94,9 @@ class Setup:
         return SavedModel.load(user_path(name)) if name and not self.resumes else None
 
     def _tokenizer_to_reuse(self) -> Tokenizer | None:
-        launch = self.intent.launch
-        lender = self.folder.path if self.resumes else launch.init_from or launch.tokenizer_from
+        if self.parent:
+            return self.parent.tokenizer
+        lender = self.folder.path if self.resumes else self.intent.launch.tokenizer_from
         return Tokenizer.load(user_path(lender)) if lender else None
 
     def _inherited(self, tokenizer: Tokenizer | None) -> Options:
@@ -90,11 +106,23 @@ class Setup:
             whose = f"The run in {self.folder.path} cannot change"
             resuming.refuse_changed_options(given, self.saved, resuming.FIXED_OPTIONS, whose)
             return self.saved
-        settled: Options = asdict(self.parent.card.model) if self.parent else {}
+        settled = self._settled_by(self.parent) if self.parent else {}
         if tokenizer:
             settled |= {"vocabulary": tokenizer.kind, "vocabulary_size": tokenizer.size}
         resuming.refuse_changed_options(given, settled, list(settled), "What is reused cannot change")
-        return settled
+        # Unless told otherwise, a two-way model is fine-tuned both ways, or it would forget one.
+        is_two_way = self.parent and self.parent.card.both_directions and "synthetic_source" not in given
+        return settled | ({"both_directions": True} if is_two_way and "text" not in given else {})
+
+    def _settled_by(self, parent: SavedModel) -> Options:
+        given = self.intent.given
+        translates = bool(given.get("source") or given.get("pairs"))
+        if parent.card.kind != "translator" and given.get("dataset"):  # only reading it tells what it holds
+            config = RunConfig.of(given)
+            translates = prepare(config.corpus, config.vocabulary, parent.tokenizer).train.source is not None
+        if parent.card.kind != "translator" and translates:
+            parents.refuse_own_vocabulary(parent.tokenizer, str(self.intent.launch.init_from))
+        return parents.settled_by(parent.card, translates)
 
     def _model(self) -> SavedModel:
         if self.resumes:
@@ -102,18 +130,14 @@ class Setup:
             return SavedModel.untrained(card, self.corpus.tokenizer)
         both = self.config.corpus.both_directions
         card = recipe.card_for(self.config.model, self.corpus.real, self.intent.preset.note, both)
-        if self.parent:
-            old = self.parent.card
-            require(
-                old.kind == card.kind,
-                f"--init-from names a {old.kind}, but this corpus is for a {card.kind}.",
-            )
-            longest = max(old.longest_source, card.longest_source)
-            return replace(self.parent, card=replace(old, longest_source=longest, note=card.note), scores={})
+        if self.parent and (self.parent.card.kind, card.kind) != ("language model", "translator"):
+            return parents.continued(self.parent, card)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config.training.seed)
             model = SavedModel.untrained(card, self.corpus.tokenizer)
             start_from_counts(model.network, self.corpus.real, both)
+            if self.parent:
+                start_from_language_model(model.network, self.parent.network, self.corpus.real)
         return model
 
     def _progress(self, learner: Learner) -> Progress:

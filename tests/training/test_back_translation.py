@@ -1,0 +1,163 @@
+import json
+import os
+import signal
+import time
+
+import pytest
+import torch
+
+import seq2seq
+from seq2seq.data import monolingual
+from seq2seq.inference.saved import SavedModel
+from seq2seq.inference.translator import Translator
+from seq2seq.training import back_translation, synthesis
+from seq2seq.training.learner import Learner
+from seq2seq.training.setup import Setup
+
+
+def write(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def read(folder, side):
+    return (folder / f"synthetic-{side}.txt").read_text(encoding="utf-8").splitlines()
+
+
+@pytest.fixture(scope="module")
+def options(toy, toy_pairs, tmp_path_factory):
+    """Three sentences in five have no translation, and come as paragraphs."""
+    folder = tmp_path_factory.mktemp("corpus")
+    sources, targets = zip(*toy_pairs[::5], *toy_pairs[1::5], strict=True)
+    paragraphs = [" ".join(pair[1] for pair in toy_pairs[i + 2 : i + 5]) for i in range(0, 120, 5)]
+    valid_source, valid_target = toy_pairs[2]
+    return toy | {
+        "source": write(folder / "real.en", sources),
+        "target": write(folder / "real.ur", targets),
+        "valid_source": write(folder / "valid.en", [valid_source]),
+        "valid_target": write(folder / "valid.ur", [valid_target]),
+        "monolingual": write(folder / "news.txt", [*paragraphs, "", "A line in English", paragraphs[1]]),
+        "vocabulary_size": 2000,
+    }
+
+
+def test_the_text_becomes_pairs_that_the_final_model_learns(options, toy_pairs, tmp_path, capsys):
+    model = seq2seq.train(**options, steps=300, learning_rate=0.01, dropout=0.0, out=tmp_path)
+    unpaired = [pair for i, pair in enumerate(toy_pairs) if i % 5 >= 2 and i != 2]
+    assert read(tmp_path, "target") == [target for _, target in unpaired]
+    assert len(set(zip(read(tmp_path, "source"), read(tmp_path, "target"), strict=True)) & set(unpaired)) > 50
+    assert sum(model.translate(source) == target for source, target in unpaired) > 50
+    assert model.directions == [model]
+    said = capsys.readouterr().err
+    for fact in ("1 in the validation set", "1 in another language", "3 duplicate", "Synthetic: 71 pairs"):
+        assert fact in said
+
+
+@pytest.fixture(scope="module")
+def unbroken(options, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(synthesis, "_BATCH_CHARACTERS", 400)
+        seq2seq.train(**options, steps=15, out=folder)
+    return folder
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("repeats_the_command", [False, True])
+@pytest.mark.parametrize(
+    ("owner", "method", "call"),
+    [
+        (Setup, "trainer", 1),
+        (Learner, "update", 5),
+        (Translator, "translate", 3),
+        (Setup, "trainer", 2),
+        (Learner, "update", 18),
+    ],
+)
+def test_a_run_killed_at_any_stage_resumes_to_the_same_end(
+    options, unbroken, tmp_path, monkeypatch, owner, method, call, repeats_the_command
+):
+    original, calls = getattr(owner, method), []
+
+    def dying(*arguments, **keywords):
+        calls.append(1)
+        if len(calls) == call and method == "update":
+            os.kill(os.getpid(), signal.SIGINT)
+        elif len(calls) == call:
+            raise Killed
+        return original(*arguments, **keywords)
+
+    monkeypatch.setattr(synthesis, "_BATCH_CHARACTERS", 400)
+    monkeypatch.setattr(owner, method, dying)
+    with pytest.raises((Killed, KeyboardInterrupt)):
+        seq2seq.train(**options, steps=15, out=tmp_path)
+    if method == "translate":
+        assert 0 < len(read(tmp_path, "source")) < len(read(tmp_path, "target"))
+        with (tmp_path / "synthetic-source.txt").open("a") as file:
+            file.write("half a li")
+    seq2seq.train(**options | {"steps": 15} if repeats_the_command else {}, resume=True, out=tmp_path)
+    assert read(tmp_path, "source") == read(unbroken, "source")
+    ours, theirs = (SavedModel.load(folder).network.state_dict() for folder in (tmp_path, unbroken))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_the_stages_share_the_minutes(options, tmp_path, monkeypatch, capsys):
+    clock, update, translate = [0.0], Learner.update, Translator.translate
+
+    def taking(seconds, work):
+        def timed(*arguments, **keywords):
+            clock[0] += seconds
+            return work(*arguments, **keywords)
+
+        return timed
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(Learner, "update", taking(2, update))
+    monkeypatch.setattr(Translator, "translate", taking(4, translate))
+    monkeypatch.setattr(synthesis, "_BATCH_CHARACTERS", 100)
+    seq2seq.train(**options, minutes=2, out=tmp_path)
+    assert 110 <= clock[0] <= 121
+    assert 0 < len(read(tmp_path, "source")) == len(read(tmp_path, "target")) < 71
+    assert "of the 71 sentences" in capsys.readouterr().err
+    first = json.loads((tmp_path / "first-stage" / "run.json").read_text())["options"]
+    assert first["minutes"] == 2 * back_translation._FIRST_SHARE
+
+
+def test_too_much_text_is_sampled_from_end_to_end(options, toy_pairs, tmp_path, monkeypatch):
+    monkeypatch.setattr(monolingual, "_MOST_PER_REAL", 0.5)
+    seq2seq.train(**options, steps=1, out=tmp_path)
+    places = [[target for _, target in toy_pairs].index(line) for line in read(tmp_path, "target")]
+    assert 20 <= len(places) <= 26 and min(places) < 10 and max(places) > 110
+
+
+def test_mistakes_are_refused_before_any_training(options, toy, unbroken, translator_folder, tmp_path):
+    english = write(tmp_path / "english.txt", ["The king eats fish.", "Ali buys rice."])
+    for changes, message in [
+        ({"monolingual": english}, "most of .*english.txt is not"),
+        ({"monolingual": toy["source"]}, "suffix of .* says en"),
+        ({"monolingual": tmp_path / "missing.txt"}, "Cannot read"),
+        ({"monolingual": write(tmp_path / "empty.txt", [""])}, "has no text"),
+        ({"monolingual": options["valid_target"]}, "No sentence is left"),
+        ({"both_directions": True}, "serve one direction"),
+        ({"out": unbroken}, "already holds a model"),
+        ({"out": unbroken, "resume": True, "monolingual": toy["target"]}, "began with --monolingual"),
+        ({"out": translator_folder, "resume": True}, "began without --monolingual"),
+    ]:
+        with pytest.raises(seq2seq.UserError, match=message):
+            seq2seq.train(**options | {"out": tmp_path / "run", "steps": 1} | changes)
+    assert not list(tmp_path.glob("run/**/*.json"))
+
+
+def test_a_dry_run_counts_and_writes_nothing(options, tmp_path, capsys):
+    assert seq2seq.train(**options, dry_run=True, out=tmp_path / "run") is None
+    assert "Monolingual: 71 sentences" in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+def test_a_plain_run_in_its_place_resumes_as_a_plain_run(options, toy, tmp_path):
+    seq2seq.train(**options, steps=1, out=tmp_path)
+    seq2seq.train(**toy, steps=1, overwrite=True, out=tmp_path)
+    with pytest.raises(seq2seq.UserError, match="began without --monolingual"):
+        seq2seq.train(**options, steps=2, resume=True, out=tmp_path)
