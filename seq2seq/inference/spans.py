@@ -42,7 +42,8 @@ _PLACEHOLDERS = (
     PLACE,
 )
 _TAG = r"</?[A-Za-z][^<>]{0,1000}+>"
-_EMOJI = r"(?=[\p{Extended_Pictographic}\p{Regional_Indicator}]|[\d#*]\ufe0f?\u20e3)\X"
+_PICTURE = r"\p{Extended_Pictographic}\p{Regional_Indicator}"
+_EMOJI = rf"(?:[{_PICTURE}]|[\d#*]\ufe0f?\u20e3)[{_PICTURE}\p{{Grapheme_Extend}}\p{{Emoji_Modifier}}\u200d]*+"
 _CASED = r"[\p{Lu}\p{Ll}\d_][\p{Lu}\p{Ll}\p{M}\d_]*+"
 WORD = regex.compile(rf"{_CASED}(?:(?:[-'’]|(?<=\d)[.,:/٫٬](?=\d)){_CASED})*+")
 _SPAN = regex.compile(
