@@ -8,6 +8,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from seq2seq.model.cells import Sequence
+from seq2seq.model.config import ModelConfig
+from seq2seq.model.layers import layer_norm
 
 _FARTHEST = 1024  # places beyond this look alike
 _PLACE_GAIN, _SLOWEST_WAVE = 0.5, 200
@@ -39,11 +41,11 @@ class Attention(nn.Module):
     waves: Tensor
 
     def __init__(
-        self, encoder_size: int, decoder_size: int, size: int, heads: int, length_ratio: float
+        self, config: ModelConfig, encoder_size: int, decoder_size: int, length_ratio: float
     ) -> None:
         super().__init__()
-        self.heads, self.length_ratio = heads, length_ratio
-        self.norm = nn.LayerNorm(encoder_size)
+        self.heads, self.length_ratio, size = config.heads, length_ratio, config.embedding_size
+        self.norm = layer_norm(encoder_size, config.plain)
         self.key_and_value = nn.Linear(encoder_size, 2 * size)
         self.query = nn.Linear(decoder_size, size)
         half = (size + 1) // 2

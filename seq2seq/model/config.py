@@ -38,6 +38,8 @@ class ModelConfig:
     """The width of a hidden layer before the softmax. By default 512 for a translator, else 0: none."""
     tie_embeddings: bool = True
     """Use E as the output layer too. Otherwise that has its own weights, as wide as the decoder's state."""
+    plain: bool = False
+    """The textbook network: no layer norm, residual connections or scaling of E, and no needless readout."""
     window: int = number(64, 1, 4096)
     """A language model's BPTT is truncated after this many tokens; the state goes on."""
     carry_state: bool = False
@@ -54,7 +56,8 @@ class ModelConfig:
         )
         hidden = self.hidden_size or (256 if translates else 512)
         encoder = self.encoder_size or max(1, hidden // (1 + self.bidirectional))
-        feedforward = 512 * translates if self.feedforward_size is None else self.feedforward_size
+        usual = 512 if translates and not self.plain else 0
+        feedforward = usual if self.feedforward_size is None else self.feedforward_size
         return replace(
             self,
             hidden_size=hidden,

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from seq2seq.model.attention import Attention, Memory
 from seq2seq.model.cells import CELLS, CellState, Sequence
 from seq2seq.model.config import ModelConfig
-from seq2seq.model.layers import Dropout
+from seq2seq.model.layers import Dropout, layer_norm
 
 
 class DecoderState(NamedTuple):
@@ -38,15 +38,17 @@ class Decoder(nn.Module):
         with_context = size + (config.embedding_size if attention else 0)
         inputs = [config.embedding_size] + [with_context] * (config.decoder_layers - 1)
         self.cells = nn.ModuleList(CELLS[config.cell](width, size) for width in inputs)
-        self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in inputs)
-        self.attention, self.dropout = attention, dropout
+        self.norms = nn.ModuleList(layer_norm(size, config.plain) for _ in inputs)
+        self.attention, self.dropout, self.residual = attention, dropout, not config.plain
         self.size = config.embedding_size if config.tie_embeddings else size
-        self.readout = nn.Linear(with_context, self.size)
+        fits = config.plain and with_context == self.size
+        self.readout = nn.Identity() if fits else nn.Linear(with_context, self.size)
         self.feedforward = (
             _feedforward(self.size, config.feedforward_size) if config.feedforward_size else None
         )
-        self.final_norm = nn.LayerNorm(self.size)
-        nn.init.constant_(self.final_norm.weight, 0.5)
+        self.final_norm = layer_norm(self.size, config.plain)
+        if isinstance(self.final_norm, nn.LayerNorm):
+            nn.init.constant_(self.final_norm.weight, 0.5)
 
     def unroll(self, x: Sequence, state: DecoderState) -> tuple[Sequence, DecoderState, Tensor | None]:
         """Feed embedded tokens. Returns each step's features, the state after the last, and attention."""
@@ -58,7 +60,7 @@ class Decoder(nn.Module):
         for depth, (cell, norm, own) in enumerate(zip(self.cells, self.norms, state.layers, strict=True)):
             outputs, own = cell(x, own)
             layers.append(own)
-            h = h + norm(outputs) if depth else norm(outputs)
+            h = h + norm(outputs) if depth and self.residual else norm(outputs)
             if attention and memory and depth == 0:
                 context, weights = attention(h, memory, places)
                 contexts = [context]

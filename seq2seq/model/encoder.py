@@ -22,7 +22,7 @@ class Encoder(nn.Module):
         self.backwards = nn.ModuleList(
             CELLS[config.cell](size, own) for size in inputs if config.bidirectional
         )
-        self.dropout = dropout
+        self.dropout, self.residual = dropout, not config.plain
 
     def forward(
         self, x: Sequence, lengths: Int[Tensor, " rows"]
@@ -40,7 +40,7 @@ class Encoder(nn.Module):
             states = _read(cell, inputs)
             if self.backwards:
                 states = torch.cat([states, reverse(_read(self.backwards[depth], reverse(inputs)))], -1)
-            x = x + states if depth else states
+            x = x + states if depth and self.residual else states
         half = self.size // 2 if self.backwards else self.size
         return x, torch.cat([x[lengths - 1, rows, :half], x[0, :, half:]], -1)
 

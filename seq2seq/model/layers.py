@@ -11,10 +11,10 @@ from seq2seq.kernels.hardware import compute_dtype
 class Embedding(nn.Module):
     """A token's vector is E times its one-hot vector, which is simply its row of E."""
 
-    def __init__(self, vocabulary_size: int, size: int) -> None:
+    def __init__(self, vocabulary_size: int, size: int, plain: bool) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(vocabulary_size, size) * (0.5 * size**-0.5))
-        self.gain = size**0.5  # rows that suit the output layer are too short for an input
+        self.gain = 1.0 if plain else size**0.5  # rows that suit the output layer are too short for an input
 
     def forward(self, tokens: Int[Tensor, "*shape"]) -> Float[Tensor, "*shape size"]:
         rows = F.embedding(tokens, self.weight)
@@ -35,6 +35,10 @@ class TiedOutput(nn.Module):
 
     def forward(self, features: Float[Tensor, "*rows size"]) -> Float[Tensor, "*rows outputs"]:
         return F.linear(features, self.weight, self.bias)
+
+
+def layer_norm(size: int, plain: bool) -> nn.Module:
+    return nn.Identity() if plain else nn.LayerNorm(size)
 
 
 class Dropout(nn.Module):

@@ -32,14 +32,13 @@ class Seq2Seq(nn.Module):
         assert config.hidden_size
         self.state_size = config.hidden_size
         self.dropout = Dropout()
-        self.embedding = Embedding(vocabulary_size, config.embedding_size)
+        self.embedding = Embedding(vocabulary_size, config.embedding_size, config.plain)
         self.encoder = attention = None
         if length_ratio is not None:
             self.encoder = Encoder(config, self.dropout)
             self.bridge = nn.Linear(self.encoder.size, config.decoder_layers * self.state_size)
             if config.attention:
-                sizes = self.encoder.size, self.state_size, config.embedding_size
-                attention = Attention(*sizes, config.heads, length_ratio)
+                attention = Attention(config, self.encoder.size, self.state_size, length_ratio)
         self.decoder = Decoder(config, self.state_size, attention, self.dropout)
         self.output: TiedOutput | nn.Linear = (
             TiedOutput(self.embedding, output_size)

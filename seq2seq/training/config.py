@@ -34,10 +34,14 @@ class TrainingConfig:
     """Target tokens that a device takes at once. By default it follows the device and the corpus."""
     accumulate: int = number(1, 1, 1024)
     """Batches whose gradients add up to one update."""
-    optimizer: Literal["whitened", "adam"] = "whitened"
+    optimizer: Literal["whitened", "adam", "sgd"] = "whitened"
     """whitened decorrelates each weight matrix's update, and learns more per second than Adam alone."""
-    learning_rate: float = number(0.004, 0.0, 10.0, above=True)
+    learning_rate: float = number(0.004, 0.0, 100.0, above=True)
     """The rate between the warm-up and the decay."""
+    halve_after: int | None = number(None, 1, 10**6)
+    """In place of the warm-up and the decay, keep the rate for this many epochs and then halve it in each."""
+    init_range: float | None = number(None, 0.0, 10.0, above=True)
+    """Draw every first weight evenly from plus or minus this. By default they start from corpus counts."""
     weight_decay: float = number(0.1, 0.0, 10.0)
     """The share of each matrix that an update removes, per unit of learning rate."""
     dropout: float | None = number(None, 0.0, 0.9)

@@ -79,7 +79,7 @@ def _newton_schulz(matrix: Tensor, identity: Tensor) -> Tensor:
 
 
 class Optimizer:
-    """Linear layers take the chosen rule. Embeddings, the output layer, biases and gains take AdamW."""
+    """Only linear layers are whitened. Embeddings, the output layer, biases and gains then take AdamW."""
 
     def __init__(self, network: Seq2Seq, config: TrainingConfig) -> None:
         self.parameters, self.clip = list(network.parameters()), config.clip
@@ -90,7 +90,11 @@ class Optimizer:
             {"params": [p for p in rest if p.ndim > 1], "weight_decay": config.weight_decay},
             {"params": [p for p in rest if p.ndim == 1], "weight_decay": 0.0},
         ]
-        self.rules: list[Any] = [torch.optim.AdamW(groups, betas=(_MOMENTUM, _SQUARES_DECAY), fused=True)]
+        self.rules: list[Any] = [
+            torch.optim.SGD(groups, fused=True)
+            if config.optimizer == "sgd"
+            else torch.optim.AdamW(groups, betas=(_MOMENTUM, _SQUARES_DECAY), fused=True)
+        ]
         if matrices:
             # Newton-Schulz diverges on the negative eigenvalues that rounding to bfloat16 leaves.
             in_bfloat16 = config.precision == "bfloat16" and matrices[0].is_cpu

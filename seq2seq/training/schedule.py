@@ -72,6 +72,8 @@ class Schedule:
         return max(0.0, left)
 
     def learning_rate(self, progress: Progress) -> float:
+        if self.config.halve_after:
+            return self.config.learning_rate * 0.5 ** max(0, progress.epoch + 1 - self.config.halve_after)
         warm = max((progress.step + 1) / _WARM_UP_STEPS, self.spent(progress) / _WARM_UP_SHARE)
         return self.config.learning_rate * min(warm, self.decay(progress))
 

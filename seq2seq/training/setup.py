@@ -135,7 +135,11 @@ class Setup:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config.training.seed)
             model = SavedModel.untrained(card, self.corpus.tokenizer)
-            start_from_counts(model.network, self.corpus.real, both)
+            if reach := self.config.training.init_range:
+                for parameter in model.network.parameters():
+                    torch.nn.init.uniform_(parameter, -reach, reach)
+            else:
+                start_from_counts(model.network, self.corpus.real, both)
             if self.parent:
                 start_from_language_model(model.network, self.parent.network, self.corpus.real)
         return model
