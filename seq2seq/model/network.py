@@ -60,6 +60,11 @@ class Seq2Seq(nn.Module):
         start = CELLS[self.config.cell].start
         return DecoderState(tuple(start(h.contiguous()) for h in first.chunk(layers, -1)), memory)
 
+    def state_before(self, batch: Batch, carried: Carried) -> DecoderState:
+        if batch.continues:
+            return DecoderState(carried, None)
+        return self.start(batch.source, batch.inputs.shape[1])
+
     def fed(self, tokens: Int[Tensor, "*shape"]) -> Float[Tensor, "*shape size"]:
         """What the decoder is fed after it has produced these tokens."""
         return self.embedding(tokens if self.config.feedback else torch.full_like(tokens, SOS))
@@ -68,11 +73,7 @@ class Seq2Seq(nn.Module):
         self, batch: Batch, carried: Carried
     ) -> tuple[Float[Tensor, "tokens features"], Carried]:
         """The features that predict each target, given the true tokens before it."""
-        state = (
-            DecoderState(carried, None)
-            if batch.continues
-            else self.start(batch.source, batch.inputs.shape[1])
-        )
+        state = self.state_before(batch, carried)
         features, state, _ = self.decoder.unroll(self.dropout(self.fed(batch.inputs)), state)
         return features.flatten(0, 1).index_select(0, batch.positions), state.layers
 

@@ -48,6 +48,8 @@ class TrainingConfig:
     """A fixed dropout rate. By default it starts at 0 and grows with each pass over the text."""
     label_smoothing: float | None = number(None, 0.0, 0.9)
     """By default 0.1 for a translator and 0 for a language model."""
+    scheduled_sampling: float = number(0.0, 0.0, 1.0)
+    """The chance that the decoder is fed its own token, not the true one. It rises over 1,000 updates."""
     clip: float = number(1.0, 0.0, 1e6, above=True)
     """The longest gradient; a longer one is scaled down to it."""
     validate_every: int | None = number(None, 1, 10**9)

@@ -11,7 +11,10 @@ from seq2seq.kernels import hardware
 from seq2seq.model.network import Carried, Seq2Seq
 from seq2seq.training.config import TrainingConfig
 from seq2seq.training.optimizer import Optimizer
+from seq2seq.training.scheduled_sampling import with_own_tokens
 from seq2seq.training.team import Team
+
+_SAMPLING_RAMP = 1000  # updates; an untrained model's own tokens are only noise
 
 
 class Learner:
@@ -31,11 +34,14 @@ class Learner:
         config, team = self.config, self.team
         # The team's gradients are averaged, so this makes the loss a mean over all of the batch's tokens.
         weight = self.optimizer.loss_scale * (team.size / plan.tokens)
+        sampling = config.scheduled_sampling * min(1.0, step / _SAMPLING_RAMP)
         total = torch.zeros((), device=self.device)
         for index in range(config.accumulate):
             part = team.rank * config.accumulate + index
             batch = self.batches.build(plan.part(part, team.size * config.accumulate)).to(self.device)
             self._seed(step, part)
+            with hardware.autocast(self.device, config.precision):
+                batch = with_own_tokens(self.network, batch, self.carried[index], sampling)
             waits = team.size > 1 and index + 1 < config.accumulate
             with self.forward.no_sync() if waits else nullcontext():  # type: ignore[operator]
                 with hardware.autocast(self.device, config.precision):
