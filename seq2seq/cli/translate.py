@@ -34,6 +34,8 @@ class Translate(ModelOptions):
     """Words that each translation must begin with."""
     glossary: str | None = None
     """A file of source term, tab, target term. Where the source holds a term, the output holds its target."""
+    verbatim: bool = True
+    """Bring names, numbers, addresses and markup through as they are written."""
 
 
 def main(arguments: list[str]) -> None:
@@ -49,7 +51,9 @@ def main(arguments: list[str]) -> None:
             lines = chunks(read_lines(options.input, options.encoding))
         else:
             lines = standard_input(options.encoding)
-        outputs_of = partial(model.outputs, prefix=as_typed(options.prefix), glossary=glossary)
+        outputs_of = partial(
+            model.outputs, prefix=as_typed(options.prefix), glossary=glossary, verbatim=options.verbatim
+        )
         config = model.method(**options.decoding.given())
         answer(_warning_of_unseen_words(lines, model), outputs_of, config, file, options.json)
 

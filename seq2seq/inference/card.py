@@ -11,7 +11,7 @@ from seq2seq.files import write_json
 from seq2seq.model.config import ModelConfig
 from seq2seq.options import check_fields, number
 
-FORMAT = 1
+FORMAT = 2
 CARD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 CHECKPOINTS = Path("checkpoints")
 
@@ -52,6 +52,8 @@ class Card:
         try:
             saved = json.loads(path.read_bytes())
             if (version := saved.pop("format")) <= FORMAT:
+                if version == 1 and saved["kind"] == "translator":
+                    saved["model"]["coverage"] = False  # what else format 2 added is off by default
                 return Card(**saved | {"model": ModelConfig(**saved["model"])})
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             raise damaged(path) from None

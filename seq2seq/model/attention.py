@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from seq2seq.model.cells import Sequence
 from seq2seq.model.config import ModelConfig
+from seq2seq.model.coverage import Coverage, Looked
 from seq2seq.model.layers import layer_norm
 
 _FARTHEST = 1024  # places beyond this look alike
@@ -48,6 +49,7 @@ class Attention(nn.Module):
         self.norm = layer_norm(encoder_size, config.plain)
         self.key_and_value = nn.Linear(encoder_size, 2 * size)
         self.query = nn.Linear(decoder_size, size)
+        self.coverage = Coverage(config.heads) if config.coverage else None
         half = (size + 1) // 2
         angles = torch.arange(-_FARTHEST, _FARTHEST + 1)[:, None] * _SLOWEST_WAVE ** -(
             torch.arange(half) / half
@@ -76,16 +78,20 @@ class Attention(nn.Module):
         return (x.unflatten(1, (len(memory.lengths), -1)) + left[:, :, None]).flatten(1, 2)
 
     def forward(
-        self, h: Sequence, memory: Memory, places: Int[Tensor, "time 1"]
-    ) -> tuple[Sequence, Float[Tensor, "sentences heads queries source"]]:
-        """The contexts, and the weights. A sentence's steps and beams are all just queries on its memory."""
+        self, h: Sequence, memory: Memory, places: Int[Tensor, "time 1"], looked: Looked | None
+    ) -> tuple[Sequence, Float[Tensor, "sentences heads queries source"], Looked | None]:
+        """The contexts, weights and coverage. A sentence's steps and beams are all queries on its memory."""
         queries = self.query(h)
         queries = queries + self._signal(places, queries)
         sentences, heads, size, _ = memory.keys.shape
         by_head = queries.view(len(h), sentences, -1, heads, size).permute(1, 3, 0, 2, 4)
-        weights = torch.add(memory.mask, by_head.flatten(2, 3) @ memory.keys, alpha=size**-0.5).softmax(-1)
+        logits = torch.add(memory.mask, by_head.flatten(2, 3) @ memory.keys, alpha=size**-0.5)
+        if self.coverage:
+            by_step, looked = self.coverage(logits.unflatten(2, (len(h), -1)), looked)
+            logits = by_step.flatten(2, 3)
+        weights = logits.softmax(-1)
         contexts = (weights @ memory.values).view(by_head.shape).permute(2, 0, 3, 1, 4)
-        return contexts.reshape(queries.shape), weights
+        return contexts.reshape(queries.shape), weights, looked
 
     def _signal(self, places: Int[Tensor, "*shape"], like: Tensor) -> Float[Tensor, "*shape size"]:
         return nn.functional.embedding(places.clamp(-_FARTHEST, _FARTHEST) + _FARTHEST, self.waves).to(

@@ -6,7 +6,10 @@ from typing import Literal
 from seq2seq.errors import require
 from seq2seq.options import check_fields, number
 
-TRANSLATOR_ONLY = ("encoder_size", "encoder_layers", "bidirectional", "attention", "heads", "feedback")
+TRANSLATOR_ONLY = (
+    *("encoder_size", "encoder_layers", "bidirectional"),
+    *("attention", "heads", "coverage", "feedback"),
+)
 LANGUAGE_MODEL_ONLY = ("window", "carry_state")
 
 
@@ -32,6 +35,8 @@ class ModelConfig:
     """Let the decoder look back at the source. Without it, the encoder's last state is the whole sentence."""
     heads: int = number(4, 1, 64)
     """The places that attention looks at in one step."""
+    coverage: bool = True
+    """Tell attention where it has already looked."""
     feedback: bool = True
     """Feed the decoder the token that it last produced. Without it, every step is fed sos."""
     feedforward_size: int | None = number(None, 0, 32768)

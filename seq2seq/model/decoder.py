@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from seq2seq.model.attention import Attention, Memory
 from seq2seq.model.cells import CELLS, CellState, Sequence
 from seq2seq.model.config import ModelConfig
-from seq2seq.model.layers import Dropout, layer_norm
+from seq2seq.model.coverage import Looked
+from seq2seq.model.dropout import Dropout
+from seq2seq.model.layers import layer_norm
 
 
 class DecoderState(NamedTuple):
@@ -17,13 +19,15 @@ class DecoderState(NamedTuple):
     memory: Memory | None
     position: int = 0
     """How many tokens have been fed."""
+    looked: Looked | None = None
 
     def select(
         self, rows: Int[Tensor, " new_rows"], inputs: Int[Tensor, " kept"] | None = None
     ) -> "DecoderState":
         layers = tuple(tuple(vector.index_select(0, rows) for vector in layer) for layer in self.layers)
         memory = self.memory.select(inputs) if self.memory and inputs is not None else self.memory
-        return DecoderState(layers, memory, self.position)
+        looked = None if self.looked is None else self.looked.index_select(0, rows)
+        return DecoderState(layers, memory, self.position, looked)
 
 
 class Decoder(nn.Module):
@@ -52,23 +56,23 @@ class Decoder(nn.Module):
 
     def unroll(self, x: Sequence, state: DecoderState) -> tuple[Sequence, DecoderState, Tensor | None]:
         """Feed embedded tokens. Returns each step's features, the state after the last, and attention."""
-        attention, memory = self.attention, state.memory
+        attention, memory, looked = self.attention, state.memory, state.looked
         h, layers, contexts, weights = x, [], [], None
         if attention and memory:
             places = attention.places(state.position, len(x))
             x = attention.with_countdown(x, memory, places)
         for depth, (cell, norm, own) in enumerate(zip(self.cells, self.norms, state.layers, strict=True)):
-            outputs, own = cell(x, own)
+            outputs, own = self.dropout.run(cell, x, own)
             layers.append(own)
             h = h + norm(outputs) if depth and self.residual else norm(outputs)
             if attention and memory and depth == 0:
-                context, weights = attention(h, memory, places)
+                context, weights, looked = attention(h, memory, places, looked)
                 contexts = [context]
             x = self.dropout(torch.cat([h, *contexts], -1) if contexts else h)
         features = self.readout(x)
         if self.feedforward:
             features = features + self.feedforward(features)
-        state = DecoderState(tuple(layers), memory, state.position + len(x))
+        state = DecoderState(tuple(layers), memory, state.position + len(x), looked)
         return self.final_norm(features), state, weights
 
     def step(

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from seq2seq.model.cells import CELLS, Cell, Sequence
 from seq2seq.model.config import ModelConfig
-from seq2seq.model.layers import Dropout
+from seq2seq.model.dropout import Dropout
 
 
 class Encoder(nn.Module):

@@ -1,4 +1,4 @@
-"""The embedding matrix E in its two roles, and dropout."""
+"""The embedding matrix E in its two roles, and layer norm."""
 
 import torch
 from jaxtyping import Float, Int
@@ -39,18 +39,3 @@ class TiedOutput(nn.Module):
 
 def layer_norm(size: int, plain: bool) -> nn.Module:
     return nn.Identity() if plain else nn.LayerNorm(size)
-
-
-class Dropout(nn.Module):
-    """One mask for all of a sequence's steps (Gal and Ghahramani 2016). The trainer sets the rate."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.rate = 0.0
-        self.generator: torch.Generator | None = None
-
-    def forward(self, x: Float[Tensor, "time rows size"]) -> Float[Tensor, "time rows size"]:
-        if not (self.training and self.rate):
-            return x
-        kept = torch.rand(x.shape[1:], device=x.device, generator=self.generator) >= self.rate
-        return x * (kept.to(x.dtype) / (1 - self.rate))

@@ -13,8 +13,9 @@ from seq2seq.model.attention import Attention
 from seq2seq.model.cells import CELLS, CellState
 from seq2seq.model.config import ModelConfig
 from seq2seq.model.decoder import Decoder, DecoderState
+from seq2seq.model.dropout import Dropout, HeavyDropout
 from seq2seq.model.encoder import Encoder
-from seq2seq.model.layers import Dropout, Embedding, TiedOutput
+from seq2seq.model.layers import Embedding, TiedOutput
 from seq2seq.stepper import Step
 from seq2seq.tokens import PAD, SOS
 
@@ -31,7 +32,7 @@ class Seq2Seq(nn.Module):
         self.config = config = config.sized(translates=length_ratio is not None)
         assert config.hidden_size
         self.state_size = config.hidden_size
-        self.dropout = Dropout()
+        self.dropout = Dropout() if length_ratio or config.plain else HeavyDropout()
         self.embedding = Embedding(vocabulary_size, config.embedding_size, config.plain)
         self.encoder = attention = None
         if length_ratio is not None:
@@ -74,8 +75,8 @@ class Seq2Seq(nn.Module):
     ) -> tuple[Float[Tensor, "tokens features"], Carried]:
         """The features that predict each target, given the true tokens before it."""
         state = self.state_before(batch, carried)
-        features, state, _ = self.decoder.unroll(self.dropout(self.fed(batch.inputs)), state)
-        return features.flatten(0, 1).index_select(0, batch.positions), state.layers
+        features, state, _ = self.decoder.unroll(self.dropout.inputs(self.fed(batch.inputs)), state)
+        return self.dropout.outputs(features).flatten(0, 1).index_select(0, batch.positions), state.layers
 
     def forward(self, batch: Batch, carried: Carried, smoothing: float) -> tuple[Tensor, Tensor, Carried]:
         """The summed cross-entropy with label smoothing and without, and the state to carry."""

@@ -36,16 +36,18 @@ class TrainingConfig:
     """Batches whose gradients add up to one update."""
     optimizer: Literal["whitened", "adam", "sgd"] = "whitened"
     """whitened decorrelates each weight matrix's update, and learns more per second than Adam alone."""
-    learning_rate: float = number(0.004, 0.0, 100.0, above=True)
-    """The rate between the warm-up and the decay."""
+    learning_rate: float | None = number(None, 0.0, 100.0, above=True)
+    """The rate between the warm-up and the decay. By default 0.006, and less for fine-tuning."""
     halve_after: int | None = number(None, 1, 10**6)
     """In place of the warm-up and the decay, keep the rate for this many epochs and then halve it in each."""
     init_range: float | None = number(None, 0.0, 10.0, above=True)
     """Draw every first weight evenly from plus or minus this. By default they start from corpus counts."""
-    weight_decay: float = number(0.1, 0.0, 10.0)
-    """The share of each matrix that an update removes, per unit of learning rate."""
+    weight_decay: float | None = number(None, 0.0, 10.0)
+    """The share of a matrix that an update removes, per unit of rate. By default it follows the corpus."""
     dropout: float | None = number(None, 0.0, 0.9)
     """A fixed dropout rate. By default it starts at 0 and grows with each pass over the text."""
+    dropout_growth: float | None = number(None, 0.0, 0.9)
+    """What each pass adds to the dropout rate, up to 0.35. By default it follows the corpus."""
     label_smoothing: float | None = number(None, 0.0, 0.9)
     """By default 0.1 for a translator and 0 for a language model."""
     scheduled_sampling: float = number(0.0, 0.0, 1.0)

@@ -86,8 +86,9 @@ class Optimizer:
         layers = [m for m in network.modules() if isinstance(m, nn.Linear) and m is not network.output]
         matrices = [layer.weight for layer in layers if config.optimizer == "whitened"]
         rest = [p for p in self.parameters if not any(p is matrix for matrix in matrices)]
+        decay = config.weight_decay or 0.0
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in rest if p.ndim > 1], "weight_decay": config.weight_decay},
+            {"params": [p for p in rest if p.ndim > 1], "weight_decay": decay},
             {"params": [p for p in rest if p.ndim == 1], "weight_decay": 0.0},
         ]
         self.rules: list[Any] = [
@@ -98,7 +99,7 @@ class Optimizer:
         if matrices:
             # Newton-Schulz diverges on the negative eigenvalues that rounding to bfloat16 leaves.
             in_bfloat16 = config.precision == "bfloat16" and matrices[0].is_cpu
-            self.rules.append(Whitened(matrices, config.weight_decay, in_bfloat16))
+            self.rules.append(Whitened(matrices, decay, in_bfloat16))
         self.scales_loss = config.precision == "float16"
         self.loss_scale = self.parameters[0].new_tensor(1024.0 if self.scales_loss else 1.0)
         """Keeps float16 gradients from underflowing."""

@@ -13,9 +13,7 @@ from seq2seq.errors import require
 from seq2seq.inference.card import Card
 from seq2seq.inference.saved import SavedModel
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY
-from seq2seq.training.config import Options, TrainingConfig
-
-_FULL_RATE_TOKENS = 1_000_000
+from seq2seq.training.config import Options
 
 
 def settled_by(parent: Card, translates: bool) -> Options:
@@ -48,12 +46,6 @@ def refuse_other_language(corpus: PreparedCorpus) -> None:
             f"The reused vocabulary writes {tokenizer.target_lang}, and this text is not in that language. "
             "Take a translator into the text's language, or give --trust-corpus.",
         )
-
-
-def gentler(training: TrainingConfig, examples: Examples) -> TrainingConfig:
-    """At the full rate, a few hundred pairs wipe out what the parent knew, and are learned worse too."""
-    share = min(1.0, len(examples.target.ids) / _FULL_RATE_TOKENS) ** (1 / 3)
-    return replace(training, learning_rate=float(f"{share * training.learning_rate:.2g}"))
 
 
 def continued(parent: SavedModel, card: Card) -> SavedModel:

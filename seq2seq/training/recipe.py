@@ -1,4 +1,4 @@
-"""The defaults that follow from the corpus and the machine. They are resolved once, and saved."""
+"""The defaults that follow the corpus, the budget and the machine. They are resolved once, and saved."""
 
 from dataclasses import replace
 
@@ -10,36 +10,61 @@ from seq2seq.errors import flag, require
 from seq2seq.inference.card import Card
 from seq2seq.kernels import hardware
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY, ModelConfig
-from seq2seq.training.config import Options, RunConfig
+from seq2seq.training.config import Options, RunConfig, TrainingConfig
+from seq2seq.training.sizing import larger_shape
 
 _CPU_BATCH = 2000
 _GPU_BATCH_PER_GIGABYTE = 400
 _SHORTEST_PART = 32
+_RATES = {"whitened": 0.006, "adam": 0.004, "sgd": 1.0}
+_MILLION = 1_000_000
 
 
-def resolved(config: RunConfig, examples: Examples, device: torch.device) -> RunConfig:
-    translates, training = examples.source is not None, config.training
+def resolved(options: Options, examples: Examples, device: torch.device, fine_tunes: bool) -> RunConfig:
+    """`options` are those that the user, a preset, a parent model or the saved run has set."""
+    translates, config = examples.source is not None, RunConfig.of(options)
+    _refuse_meaningless(config.model, translates)
+    training, tokens = config.training, len(examples.target.ids) + len(examples)
+    batch_tokens = training.batch_tokens or _batch_tokens(tokens, device)
+    update_tokens = batch_tokens * training.accumulate
+    by_default: Options = {
+        "batch_tokens": batch_tokens,
+        "label_smoothing": 0.1 if translates else 0.0,
+        "validate_every": min(1000, max(100, round(tokens // update_tokens, -2))),
+        # A small corpus is learned by heart in fewer passes.
+        "dropout_growth": _short(min(0.05, (0.025 if translates else 0.015) * (_MILLION / tokens) ** 0.5)),
+        **_rate_and_decay(training, tokens, update_tokens, fine_tunes),
+    }
+    unset = {name: value for name, value in by_default.items() if getattr(training, name) is None}
+    unset["precision"] = hardware.training_precision(training.precision, device)
+    training = replace(training, **unset)
+    shape = larger_shape(options, training, tokens, translates, device)
+    return replace(config, model=replace(config.model, **shape).sized(translates), training=training)
+
+
+def _refuse_meaningless(model: ModelConfig, translates: bool) -> None:
     kind = "translator" if translates else "language model"
     for name in LANGUAGE_MODEL_ONLY if translates else TRANSLATOR_ONLY:
-        value = getattr(config.model, name)
+        value = getattr(model, name)
         require(
             value == getattr(ModelConfig, name),
             f"{flag(f'no_{name}' if value is False else name)} has no meaning for a {kind}. Leave it out.",
         )
-    tokens = len(examples.target.ids) + len(examples)
-    batch_tokens = training.batch_tokens or _batch_tokens(tokens, device)
-    by_default: Options = {
-        "batch_tokens": batch_tokens,
-        "label_smoothing": 0.1 if translates else 0.0,
-        "validate_every": min(1000, max(100, round(tokens // (batch_tokens * training.accumulate), -2))),
+
+
+def _rate_and_decay(training: TrainingConfig, tokens: int, update_tokens: int, fine_tunes: bool) -> Options:
+    rate = _RATES[training.optimizer]
+    decay = min(0.6, 5 * (update_tokens / tokens) ** 0.5)  # a short epoch has few updates to forget in
+    if fine_tunes:  # at the full rate, a few hundred pairs wipe out what the parent knew
+        rate, decay = rate * 2 / 3 * min(1.0, tokens / _MILLION) ** (1 / 3), min(decay, 0.1)
+    return {
+        "learning_rate": _short(rate),
+        "weight_decay": 0.0 if training.optimizer == "sgd" else _short(decay),
     }
-    unset = {name: value for name, value in by_default.items() if getattr(training, name) is None}
-    unset["precision"] = hardware.training_precision(training.precision, device)
-    return replace(
-        config,
-        model=config.model.sized(translates),
-        training=replace(training, **unset),
-    )
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.2g}")
 
 
 def _batch_tokens(corpus_tokens: int, device: torch.device) -> int:

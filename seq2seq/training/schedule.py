@@ -10,7 +10,7 @@ _DECAY_SHARE = 0.7
 _PLATEAU_DECAY_SHARE = 0.25
 _TIMING_SHARE = 0.4  # by here a budget in minutes validates once, to learn how long the last one will take
 _LAST_SHARE = 0.95  # after this, the last validation is too near for another
-_DROPOUT_PER_EPOCH, _MOST_DROPOUT = 0.05, 0.3
+_MOST_DROPOUT = 0.35
 
 
 @dataclass
@@ -72,16 +72,18 @@ class Schedule:
         return max(0.0, left)
 
     def learning_rate(self, progress: Progress) -> float:
+        full = self.config.learning_rate
+        assert full, "the config must be resolved"
         if self.config.halve_after:
-            return self.config.learning_rate * 0.5 ** max(0, progress.epoch + 1 - self.config.halve_after)
+            return full * 0.5 ** max(0, progress.epoch + 1 - self.config.halve_after)
         warm = max((progress.step + 1) / _WARM_UP_STEPS, self.spent(progress) / _WARM_UP_SHARE)
-        return self.config.learning_rate * min(warm, self.decay(progress))
+        return full * min(warm, self.decay(progress))
 
     def dropout(self, progress: Progress) -> float:
         """Text seen once cannot be memorised, so a short run spends nothing on guarding against that."""
         if self.config.dropout is not None:
             return self.config.dropout
-        return min(_MOST_DROPOUT, _DROPOUT_PER_EPOCH * progress.epoch)
+        return min(_MOST_DROPOUT, (self.config.dropout_growth or 0.0) * progress.epoch)
 
     def validation_is_due(self, progress: Progress) -> bool:
         spent = self.spent(progress)

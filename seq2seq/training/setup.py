@@ -1,7 +1,7 @@
 """From an intent to a trainer that is ready for its next step, whether the run is new or resumed."""
 
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict
 
 import torch
 
@@ -35,7 +35,8 @@ class Setup:
         self.parent = earlier_stage or team.by_leader(self._model_to_start_from)
         self.saved, self.saved_data = team.by_leader(self.folder.load_record) if self.resumes else ({}, {})
         tokenizer = team.by_leader(self._tokenizer_to_reuse)
-        self.config = RunConfig.of(layered(intent.preset.options, self._inherited(tokenizer), intent.given))
+        options = layered(intent.preset.options, self._inherited(tokenizer), intent.given)
+        self.config = RunConfig.of(options)
         self.device = team.own_device(hardware.choose_device(self.config.training.device))
         require(
             not (self.config.corpus.both_directions and tokenizer) or (tokenizer and tokenizer.is_two_way),
@@ -45,12 +46,8 @@ class Setup:
         self.corpus: PreparedCorpus = prepare(self.config.corpus, self.config.vocabulary, tokenizer)
         if not (self.resumes or self.config.corpus.trust_corpus):
             parents.refuse_other_language(self.corpus)
-        self.config = recipe.resolved(self.config, self.corpus.train, self.device)
         fine_tunes = self.parent and not earlier_stage and self.parent.card.kind == "translator"
-        if fine_tunes and "learning_rate" not in intent.given:
-            self.config = replace(
-                self.config, training=parents.gentler(self.config.training, self.corpus.train)
-            )
+        self.config = recipe.resolved(options, self.corpus.train, self.device, bool(fine_tunes))
 
     def trainer(self, stack: ExitStack, started: float) -> Trainer:
         """The folder stays locked until the stack closes."""
@@ -104,8 +101,9 @@ class Setup:
         given = self.intent.given
         if self.resumes:
             whose = f"The run in {self.folder.path} cannot change"
-            resuming.refuse_changed_options(given, self.saved, resuming.FIXED_OPTIONS, whose)
-            return self.saved
+            saved = self.saved | asdict(self._saved_card().model)  # the card is what gets migrated
+            resuming.refuse_changed_options(given, saved, resuming.FIXED_OPTIONS, whose)
+            return saved
         settled = self._settled_by(self.parent) if self.parent else {}
         if tokenizer:
             settled |= {"vocabulary": tokenizer.kind, "vocabulary_size": tokenizer.size}
@@ -124,10 +122,12 @@ class Setup:
             parents.refuse_own_vocabulary(parent.tokenizer, str(self.intent.launch.init_from))
         return parents.settled_by(parent.card, translates)
 
+    def _saved_card(self) -> Card:
+        return self.team.by_leader(lambda: Card.load(self.folder.path))
+
     def _model(self) -> SavedModel:
         if self.resumes:
-            card = self.team.by_leader(lambda: Card.load(self.folder.path))
-            return SavedModel.untrained(card, self.corpus.tokenizer)
+            return SavedModel.untrained(self._saved_card(), self.corpus.tokenizer)
         both = self.config.corpus.both_directions
         card = recipe.card_for(self.config.model, self.corpus.real, self.intent.preset.note, both)
         if self.parent and (self.parent.card.kind, card.kind) != ("language model", "translator"):

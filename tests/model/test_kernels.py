@@ -10,7 +10,8 @@ from seq2seq.errors import UserError
 from seq2seq.kernels import hardware, loss
 from seq2seq.kernels.int8 import Int8Linear
 from seq2seq.model.cells import CELLS
-from seq2seq.model.layers import Dropout, Embedding
+from seq2seq.model.dropout import Dropout
+from seq2seq.model.layers import Embedding
 
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
 
