@@ -47,9 +47,9 @@ def main() -> None:
         before = time.perf_counter()
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        from seq2seq.training.board import Board
-        from seq2seq.training.norms import Norms
-        from seq2seq.training.samples import Samples
+        from seq2seq.training.dashboard.board import Board
+        from seq2seq.training.dashboard.norms import Norms
+        from seq2seq.training.dashboard.samples import Samples
 
         spent["Imports"] = time.perf_counter() - before
 

@@ -9,12 +9,12 @@ import sentencex
 
 from seq2seq.data.normalise import tidy
 from seq2seq.data.tokenizer import Tokenizer
-from seq2seq.inference.copying import Copies
 from seq2seq.inference.glossary import Glossary
-from seq2seq.inference.hiding import copies_of, hide
-from seq2seq.inference.numbers import NUMBER
-from seq2seq.inference.spans import PLACE, Finder, terms_in
-from seq2seq.inference.stand_ins import StandIns
+from seq2seq.inference.verbatim.copying import Copies
+from seq2seq.inference.verbatim.hiding import copies_of, hide
+from seq2seq.inference.verbatim.numbers import NUMBER
+from seq2seq.inference.verbatim.spans import PLACE, Finder, terms_in
+from seq2seq.inference.verbatim.stand_ins import StandIns
 
 _CLAUSE_ENDS = tuple(",;:.،؛۔")
 

@@ -10,13 +10,13 @@ from seq2seq.decoding.config import MAX_TOKENS, DecodingConfig
 from seq2seq.decoding.search import Request
 from seq2seq.errors import require
 from seq2seq.inference.config import TRANSLATING
-from seq2seq.inference.copying import Copies
 from seq2seq.inference.glossary import Glossary, Terms
 from seq2seq.inference.phrases import has_loop
-from seq2seq.inference.repairing import repair
 from seq2seq.inference.splitting import Splitter
-from seq2seq.inference.stand_ins import StandIns
 from seq2seq.inference.text_model import OnText, Output, Task, TextModel, as_list, shaped_like, stream_seed
+from seq2seq.inference.verbatim.copying import Copies
+from seq2seq.inference.verbatim.repairing import repair
+from seq2seq.inference.verbatim.stand_ins import StandIns
 from seq2seq.tokens import EOS
 
 MAX_SCORED_TOKENS = 4096

@@ -12,7 +12,7 @@ import torch
 from seq2seq.console import say
 from seq2seq.data.batching import Plan
 from seq2seq.errors import require
-from seq2seq.training.board import Board
+from seq2seq.training.dashboard.board import Board
 from seq2seq.training.folder import RunFolder
 from seq2seq.training.learner import Learner
 from seq2seq.training.monitor import Monitor

@@ -6,8 +6,8 @@ import time
 from tqdm import tqdm
 
 from seq2seq.evaluation.metrics import perplexity
-from seq2seq.training.board import Board
-from seq2seq.training.samples import Pages
+from seq2seq.training.dashboard.board import Board
+from seq2seq.training.dashboard.samples import Pages
 from seq2seq.training.schedule import Progress
 
 

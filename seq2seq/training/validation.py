@@ -13,7 +13,7 @@ from seq2seq.inference.loading import text_model
 from seq2seq.inference.saved import SavedModel
 from seq2seq.inference.translator import Translator, joined
 from seq2seq.kernels import hardware
-from seq2seq.training.samples import Samples
+from seq2seq.training.dashboard.samples import Samples
 
 MOST_TOKENS = 60_000
 """Of a larger validation set, only the beginning is used."""

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 import seq2seq
 from seq2seq.data.tokenizer import Tokenizer
-from seq2seq.inference.copying import Copies
-from seq2seq.inference.numbers import values_in
-from seq2seq.inference.placing import Draft, Trace
-from seq2seq.inference.spans import PLACE, Finder
 from seq2seq.inference.splitting import Splitter
+from seq2seq.inference.verbatim.copying import Copies
+from seq2seq.inference.verbatim.numbers import values_in
+from seq2seq.inference.verbatim.placing import Draft, Trace
+from seq2seq.inference.verbatim.spans import PLACE, Finder
 from seq2seq.inference.word_attention import words_of
 
 SPANS = [

@@ -110,6 +110,7 @@ def test_sigterm_saves_and_a_second_trainer_is_kept_out(toy, command, tmp_path):
     process = subprocess.Popen(command("train", **options), stderr=subprocess.PIPE, text=True)
     try:
         wait_for_step(process, tmp_path, 10)
+        assert process.poll() is None  # or the intruder would train without end
         for intruder in ({"resume": True}, {"overwrite": True}):
             with pytest.raises(UserError, match="Another trainer"):
                 seq2seq.train(**options, **intruder)
@@ -244,6 +245,6 @@ def test_two_processes_stop_on_ctrl_c_resume_and_end_together_on_time(toy_text, 
     process.communicate(timeout=60)
     stopped_at = step_of(tmp_path)
     process = two_processes(command, resume=True, minutes=0.1, out=tmp_path)
-    process.communicate(timeout=120)
-    assert process.returncode == 0 and step_of(tmp_path) > stopped_at >= 10
+    messages = process.communicate(timeout=120)
+    assert process.returncode == 0 and step_of(tmp_path) > stopped_at >= 10, messages
     assert RunFolder(tmp_path).load_checkpoint()[1]["finished"]

@@ -22,10 +22,10 @@ import seq2seq
 from seq2seq.evaluation.metrics import References
 from seq2seq.inference.alignment import Alignment
 from seq2seq.inference.saved import SavedModel
-from seq2seq.training import lettering
-from seq2seq.training.attention_map import attention_map
+from seq2seq.training.dashboard import lettering
+from seq2seq.training.dashboard.attention_map import attention_map
+from seq2seq.training.dashboard.markup import table
 from seq2seq.training.loop import Trainer
-from seq2seq.training.markup import table
 
 RLI, PDI = "\N{RIGHT-TO-LEFT ISOLATE}", "\N{POP DIRECTIONAL ISOLATE}"
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import regex
 
-from seq2seq.inference.numbers import NUMBER, in_ascii, value, values_in
-from seq2seq.inference.spans import PLACE, SPACED, WORD
-from seq2seq.inference.stand_ins import StandIns
+from seq2seq.inference.verbatim.numbers import NUMBER, in_ascii, value, values_in
+from seq2seq.inference.verbatim.spans import PLACE, SPACED, WORD
+from seq2seq.inference.verbatim.stand_ins import StandIns
 
 _LIKENESS = 0.6
 _SPACE_AND_NUMBER = regex.compile(rf" ?({NUMBER.pattern})")

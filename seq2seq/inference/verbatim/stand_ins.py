@@ -6,8 +6,8 @@ from itertools import count
 
 import regex
 
-from seq2seq.inference.numbers import NUMBER, value
-from seq2seq.inference.spans import PLACE, SPACED
+from seq2seq.inference.verbatim.numbers import NUMBER, value
+from seq2seq.inference.verbatim.spans import PLACE, SPACED
 
 # Urdu writes a year with a hamza after it, and a model may take a stand-in for a year.
 _SLOT = regex.compile(rf"({NUMBER.pattern})(?:ء(?!\w))?")

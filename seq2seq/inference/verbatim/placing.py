@@ -10,9 +10,9 @@ import regex
 from jaxtyping import Float
 
 from seq2seq.data.tokenizer import SPECIAL_PIECES, Tokenizer
-from seq2seq.inference.copying import Copies, Tag, whole
-from seq2seq.inference.numbers import NUMBER, in_ascii, value, values_in
-from seq2seq.inference.spans import PLACE, SPACED
+from seq2seq.inference.verbatim.copying import Copies, Tag, whole
+from seq2seq.inference.verbatim.numbers import NUMBER, in_ascii, value, values_in
+from seq2seq.inference.verbatim.spans import PLACE, SPACED
 from seq2seq.inference.word_attention import by_word, words_of
 from seq2seq.tokens import UNK
 

@@ -5,8 +5,8 @@ from bisect import bisect
 from PIL import Image
 
 from seq2seq.inference.alignment import Alignment
-from seq2seq.training import lettering
-from seq2seq.training.markup import runs_right_to_left, table
+from seq2seq.training.dashboard import lettering
+from seq2seq.training.dashboard.markup import runs_right_to_left, table
 
 _MOST_WORDS, _WIDEST_LABEL = 24, 150  # an untrained model's output can be very long
 _INK, _FULL_WEIGHT = (8, 48, 107), 0.6  # a mean over several heads is seldom larger

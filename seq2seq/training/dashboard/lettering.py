@@ -10,7 +10,7 @@ import regex
 import uharfbuzz as hb
 from PIL import Image
 
-from seq2seq.training.markup import runs_right_to_left
+from seq2seq.training.dashboard.markup import runs_right_to_left
 
 HEIGHT = 36
 _SIZE, _BASELINE, _MARGIN = 20, 12, 6  # pixels

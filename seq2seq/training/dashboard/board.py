@@ -4,12 +4,12 @@ import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
 from seq2seq.inference.saved import SavedModel
+from seq2seq.training.dashboard.hyperparameters import write_hyperparameters
+from seq2seq.training.dashboard.norms import Norms
+from seq2seq.training.dashboard.projector import Projector
+from seq2seq.training.dashboard.samples import Pages
 from seq2seq.training.folder import RunFolder
-from seq2seq.training.hyperparameters import write_hyperparameters
 from seq2seq.training.learner import Learner
-from seq2seq.training.norms import Norms
-from seq2seq.training.projector import Projector
-from seq2seq.training.samples import Pages
 from seq2seq.training.schedule import Progress
 
 

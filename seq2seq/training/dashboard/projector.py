@@ -4,7 +4,7 @@ from pathlib import Path
 
 from seq2seq.files import DRAFT_SUFFIX, replacing
 from seq2seq.inference.saved import SavedModel
-from seq2seq.training.markup import directed
+from seq2seq.training.dashboard.markup import directed
 
 _CONFIG, _VECTORS, _LABELS = "projector_config.pbtxt", "embedding.bytes", "embedding_labels.tsv"
 

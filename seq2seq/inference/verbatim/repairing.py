@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from seq2seq.inference.copying import Copies
-from seq2seq.inference.numbers import in_ascii
-from seq2seq.inference.placing import Draft, Trace
 from seq2seq.inference.text_model import Output, Task, TextModel
+from seq2seq.inference.verbatim.copying import Copies
+from seq2seq.inference.verbatim.numbers import in_ascii
+from seq2seq.inference.verbatim.placing import Draft, Trace
 from seq2seq.inference.word_attention import token_attention
 
 

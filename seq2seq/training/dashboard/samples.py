@@ -7,8 +7,8 @@ from PIL.Image import Image
 from seq2seq.inference.alignment import alignment
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.translator import Sentence, Translator, joined
-from seq2seq.training.attention_map import attention_map
-from seq2seq.training.markup import table
+from seq2seq.training.dashboard.attention_map import attention_map
+from seq2seq.training.dashboard.markup import table
 
 _PRINTED, _TABULATED, _MAPPED = 3, 10, 3
 _MAPPED_WORDS = 7  # enough to show reordering, and few enough to read on TensorBoard's small cards

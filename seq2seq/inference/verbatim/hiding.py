@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import regex
 
-from seq2seq.inference.copying import Copies, Tag
-from seq2seq.inference.numbers import in_ascii, values_in
-from seq2seq.inference.spans import PLACE, SPACED, Kind, Span, terms_in
-from seq2seq.inference.stand_ins import with_stand_ins
+from seq2seq.inference.verbatim.copying import Copies, Tag
+from seq2seq.inference.verbatim.numbers import in_ascii, values_in
+from seq2seq.inference.verbatim.spans import PLACE, SPACED, Kind, Span, terms_in
+from seq2seq.inference.verbatim.stand_ins import with_stand_ins
 
 _GAP = regex.compile(r",? ?|[-/.:_]")
 

@@ -1,0 +1,1 @@
+"""Brings names, numbers, addresses and markup through a translation as they are written."""
