@@ -81,6 +81,20 @@ class Tokenizer:
         )
         return new, [new._ids[original] for original in self._original_ids]
 
+    def knowing(self, source_words: str, target_words: str) -> "Tokenizer":
+        """A copy with the same ids that also knows these words. A one-way tokenizer keeps no target's."""
+        known, known_targets = (
+            " ".join(sorted({*old.split(), *new.split()}))
+            for old, new in (
+                (self._known_words, source_words),
+                (self._known_target_words or "", target_words),
+            )
+        )
+        languages, outputs = (self.source_lang, self.target_lang), self._original_ids[: self.output_size]
+        return Tokenizer(
+            self._model, self.kind, *languages, known, outputs, known_targets if self.is_two_way else None
+        )
+
     def normalise_source(self, text: str) -> str:
         return normalise(text, self.source_lang)
 

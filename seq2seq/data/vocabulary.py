@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from sentencepiece import SentencePieceTrainer
 
 from seq2seq.data.config import VocabularyConfig
+from seq2seq.data.examples import Examples, Sequences
 from seq2seq.data.tokenizer import BOUNDARY, ESCAPED_BOUNDARY, SPECIAL_PIECES, Tokenizer, bare_words
 from seq2seq.errors import UserError
 from seq2seq.tokens import EOS, PAD, SOS, UNK
@@ -16,6 +17,7 @@ from seq2seq.tokens import EOS, PAD, SOS, UNK
 SAMPLE_CHARACTERS = 30_000_000
 """A larger corpus gives its vocabulary an evenly spread sample of about this size."""
 
+_SAMPLE_TOKENS = SAMPLE_CHARACTERS // 8  # about as much as one side of that sample
 _MAX_KNOWN_WORDS = 100_000
 _MAX_TABLE_CHARACTERS = 4_000_000
 _MAX_WORD_LENGTH = 500  # languages without spaces have very long "words", which SentencePiece would skip
@@ -56,6 +58,18 @@ def learn_vocabulary(
     model = _train_sentencepiece(_word_table(words, alphabet, config.vocabulary), config.vocabulary, size)
     known, known_targets = _known(source_words or target_words), _known(target_words) if two_way else None
     return Tokenizer(model, config.vocabulary, source_lang, target_lang, known, None, known_targets)
+
+
+def with_words_of(examples: Examples, tokenizer: Tokenizer) -> Tokenizer:
+    """The tokenizer, now also knowing the words of the pairs that it has encoded."""
+
+    def known(side: Sequences) -> str:
+        step = 1 + len(side.ids) // _SAMPLE_TOKENS
+        texts = tokenizer.decode(side[i].tolist() for i in range(0, len(side), step))
+        return _known(Counter(word for text in texts for word in text.split() if word != SPECIAL_PIECES[UNK]))
+
+    assert examples.source is not None
+    return tokenizer.knowing(known(examples.source), known(examples.target) if tokenizer.is_two_way else "")
 
 
 def _known(words: Counter[str]) -> str:
