@@ -121,7 +121,9 @@ def _open_table(
 
 def _open_dataset(origin: int, given: Input, config: CorpusConfig, scratch: Path) -> list[Corpus]:
     splits = given.hub_splits or hub.load_from_folder(given.name, scratch / str(origin))
-    counts = (1,) if config.text_column else (2,) if config.source_column or config.source_lang else (2, 1)
+    # In the stages of back-translation, --text-column is for the monolingual text.
+    is_text = config.text_column and not (config.both_directions or config.synthetic_source)
+    counts = (1,) if is_text else (2,) if config.source_column or config.source_lang else (2, 1)
     if languages := hub.config_languages(hub.parse_name(given.name)[1]):
         source, target = language_code(config.source_lang), language_code(config.target_lang)
         if source == languages[1] or target == languages[0]:

@@ -130,10 +130,10 @@ class BackTranslation:
 
     def _begin(self, text: MonolingualText) -> None:
         self.intent.refuse_to_overwrite()
+        self.pairs.begin(text.sentences())  # first, so that a refused text costs no model
         self.folder.forget_plan()
         self.folder.clear()
         self.first_folder.clear()
-        self.pairs.begin(text.sentences())
         say(str(text))
         self._save_plan()
 

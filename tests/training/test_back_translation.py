@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import time
 
@@ -161,3 +162,21 @@ def test_a_plain_run_in_its_place_resumes_as_a_plain_run(options, toy, tmp_path)
     seq2seq.train(**toy, steps=1, overwrite=True, out=tmp_path)
     with pytest.raises(seq2seq.UserError, match="began without --monolingual"):
         seq2seq.train(**options, steps=2, resume=True, out=tmp_path)
+
+
+def test_a_refused_text_leaves_the_model_that_was_to_be_overwritten(options, unbroken, tmp_path):
+    folder = shutil.copytree(unbroken, tmp_path / "run")
+    with pytest.raises(seq2seq.UserError, match="No sentence is left"):
+        seq2seq.train(**options | {"monolingual": options["valid_target"]}, overwrite=True, out=folder)
+    assert SavedModel.load(folder).scores == SavedModel.load(unbroken).scores
+    assert read(folder, "source") == read(unbroken, "source")
+
+
+def test_text_column_names_the_monolingual_tables_and_not_the_data_sets(toy, toy_pairs, tmp_path):
+    (tmp_path / "set").mkdir()
+    write(tmp_path / "set" / "train.tsv", map("\t".join, [("en", "ur"), *toy_pairs[:60]]))
+    news = write(tmp_path / "news.csv", ["title,story", *(f"خبر,{pair[1]}" for pair in toy_pairs[60:])])
+    shape = {name: value for name, value in toy.items() if name not in ("source", "target")}
+    corpus = {"dataset": tmp_path / "set", "monolingual": news, "text_column": "story"}
+    seq2seq.train(**shape, **corpus, steps=1, out=tmp_path / "run")
+    assert read(tmp_path / "run", "target") == [target for _, target in toy_pairs[60:]]
