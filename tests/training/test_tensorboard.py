@@ -24,7 +24,9 @@ from seq2seq.inference.alignment import Alignment
 from seq2seq.inference.saved import SavedModel
 from seq2seq.training.dashboard import lettering
 from seq2seq.training.dashboard.attention_map import attention_map
+from seq2seq.training.dashboard.hyperparameters import write_hyperparameters
 from seq2seq.training.dashboard.markup import table
+from seq2seq.training.folder import RunFolder
 from seq2seq.training.loop import Trainer
 
 RLI, PDI = "\N{RIGHT-TO-LEFT ISOLATE}", "\N{POP DIRECTIONAL ISOLATE}"
@@ -199,3 +201,12 @@ def test_a_two_way_model_is_scored_and_shown_both_ways(toy, toy_pairs, tmp_path)
         log_probs += [p for output in way.score(sources, targets) for p in output.log_probs]
     assert scores["chrf"] == pytest.approx((scores["chrf_into_ur"] + scores["chrf_into_en"]) / 2)
     assert scores["loss"] == pytest.approx(-np.mean(log_probs), 1e-4)
+
+
+def test_a_file_name_that_is_not_utf_8_does_not_stop_a_run(tmp_path):
+    folder = RunFolder(tmp_path)
+    folder.events.mkdir()
+    folder.save_record({"text": ("caf\udce9.txt",)}, {})
+    write_hyperparameters(folder)
+    (events,) = folder.events.iterdir()
+    assert b"caf?.txt" in events.read_bytes()

@@ -1,4 +1,4 @@
-"""What a run writes for TensorBoard."""
+"""The one writer of a run's events, to which the other modules here contribute."""
 
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter

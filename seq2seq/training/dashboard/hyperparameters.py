@@ -18,11 +18,16 @@ def write_hyperparameters(folder: RunFolder, **facts: int | str) -> None:
     """They have a file of their own, which a resumed run replaces: TensorBoard heeds only the first set."""
     options, _ = folder.load_record()
     values = {
-        name: ", ".join(Path(given).name for given in value) if isinstance(value, tuple) else value
+        name: ", ".join(map(_file_name, value)) if isinstance(value, tuple) else value
         for name, value in options.items()
         if value != ()
     }
     # Runs with one id would share a row.
-    summary = hparams_pb(values | facts, trial_id=str(folder.path.resolve()))
+    summary = hparams_pb(values | facts, trial_id=folder.path.resolve().as_uri())
     with replacing(folder.events / _FILE) as file:
         RecordWriter(file).write(Event(wall_time=time.time(), summary=summary).SerializeToString())
+
+
+def _file_name(path: str) -> str:
+    """A name on disk need not be UTF-8, but an event's text must be."""
+    return Path(path).name.encode(errors="replace").decode()
