@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import sentencex
-
 from seq2seq.data.config import CorpusConfig
 from seq2seq.data.corpora import Input, open_input, text_files
 from seq2seq.data.prepare import PreparedCorpus
 from seq2seq.data.report import Tally
+from seq2seq.data.sentences import split_sentences
 from seq2seq.data.sides import is_not_target, side_of
 from seq2seq.errors import require
 
@@ -89,8 +88,7 @@ class MonolingualText:
         )
 
     def _split(self, text: str) -> list[str]:
-        parts = sentencex.segment(self._tokenizer.target_lang or "en", text)
-        return [sentence for part in parts if (sentence := part.strip())]
+        return split_sentences(text, self._tokenizer.target_lang)
 
     def _fault(self, sentence: str) -> str | None:
         if sentence in self._held_out:

@@ -9,7 +9,7 @@ from seq2seq.data.tokenizer import Tokenizer, bare_words
 Side = Literal["source", "target", "neither", "unclear"]
 
 _CLEAR_MAJORITY = 3
-_ADDRESS = re.compile(r"\S*\w[./@:_]+\w\S*", re.ASCII)
+_ADDRESS = re.compile(r"\w[./@:_]+\w", re.ASCII)
 
 
 def side_of(text: str, tokenizer: Tokenizer) -> Side:
@@ -36,7 +36,8 @@ def _weight(text: str, script: re.Pattern[str]) -> float:
     """Latin names, terms and addresses are at home in any language, so they say less."""
     if not script.match("a"):
         return len(re.findall(f"{script.pattern}{{1,4}}", text))  # some scripts put no space between words
-    return sum(bool(script.match(word)) and word.islower() for word in _ADDRESS.sub("", text).split()) - 0.5
+    words = (word for word in text.split() if script.match(word) and word.islower())
+    return sum(not _ADDRESS.search(word) for word in words) - 0.5
 
 
 def _by_words(text: str, tokenizer: Tokenizer) -> Side:
