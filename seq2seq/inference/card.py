@@ -33,6 +33,8 @@ class Card:
     """The reverse direction's `longest_source`."""
     pace: float | None = number(None, 0.0, 1e6, above=True)
     """The length ratio that the network's attention assumes, where that is not `length_ratio`."""
+    verbatim: bool = True
+    """Whether names and numbers are brought through. Not for a model whose task is to change them."""
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -54,6 +56,7 @@ class Card:
             if (version := saved.pop("format")) <= FORMAT:
                 if version == 1 and saved["kind"] == "translator":
                     saved["model"]["coverage"] = False  # what else format 2 added is off by default
+                    saved.setdefault("verbatim", False)  # its task is not known
                 return Card(**saved | {"model": ModelConfig(**saved["model"])})
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             raise damaged(path) from None

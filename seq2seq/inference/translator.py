@@ -67,7 +67,7 @@ class Translator(TextModel):
     ) -> Any:
         """Each text's translation, which begins with `prefix`. The options are those of `DecodingConfig`.
 
-        Names, numbers, addresses and markup come through as written, unless `verbatim` is off.
+        Names, numbers, addresses and markup come through as written, if `verbatim` and the card both say so.
         """
         config = self.method(**options)
         terms = None if glossary is None else Glossary(glossary, self.tokenizer)
@@ -99,6 +99,7 @@ class Translator(TextModel):
             f"A glossary needs beam search, not {config.strategy}. Use --beam 2 or more.",
         )
         (forced,) = self.tokenizer.encode_target([prefix])
+        verbatim = verbatim and self.card.verbatim
         lines = Splitter(self.tokenizer, self.card.longest_source).parts(texts, prefix, glossary, verbatim)
         tasks, copies = [], [part.copies for parts in lines for part in parts]
         for line, parts in enumerate(lines, first_line):

@@ -6,8 +6,10 @@ import numpy as np
 import torch
 
 from seq2seq.data.examples import Examples
+from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import flag, require
 from seq2seq.inference.card import Card
+from seq2seq.inference.verbatim.suiting import suits
 from seq2seq.kernels import hardware
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY, ModelConfig
 from seq2seq.training.config import Options, RunConfig, TrainingConfig
@@ -75,7 +77,9 @@ def _batch_tokens(corpus_tokens: int, device: torch.device) -> int:
     return min(_GPU_BATCH_PER_GIGABYTE * max(4, gigabytes), max(200, corpus_tokens // 150))
 
 
-def card_for(model: ModelConfig, examples: Examples, note: str, both_directions: bool = False) -> Card:
+def card_for(
+    model: ModelConfig, examples: Examples, tokenizer: Tokenizer, note: str, both_directions: bool = False
+) -> Card:
     if examples.source is None:
         return Card("language model", model, note=note)
     ratio = (len(examples.target.ids) + len(examples)) / (len(examples.source.ids) + len(examples))
@@ -83,6 +87,5 @@ def card_for(model: ModelConfig, examples: Examples, note: str, both_directions:
         max(_SHORTEST_PART, int(np.quantile(side.lengths, 0.998)))
         for side in (examples.source, examples.target)
     )
-    return Card(
-        "translator", model, ratio, source, note, both_directions, target, 1.0 if both_directions else None
-    )
+    pace, verbatim = 1.0 if both_directions else None, suits(examples, tokenizer)
+    return Card("translator", model, ratio, source, note, both_directions, target, pace, verbatim)

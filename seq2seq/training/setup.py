@@ -129,7 +129,9 @@ class Setup:
         if self.resumes:
             return SavedModel.untrained(self._saved_card(), self.corpus.tokenizer)
         both = self.config.corpus.both_directions
-        card = recipe.card_for(self.config.model, self.corpus.real, self.intent.preset.note, both)
+        card = recipe.card_for(
+            self.config.model, self.corpus.real, self.corpus.tokenizer, self.intent.preset.note, both
+        )
         if self.parent and (self.parent.card.kind, card.kind) != ("language model", "translator"):
             return parents.continued(self.parent, card)
         with torch.random.fork_rng(devices=[]):
