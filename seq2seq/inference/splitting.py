@@ -17,6 +17,8 @@ from seq2seq.inference.verbatim.spans import PLACE, Finder, terms_in
 from seq2seq.inference.verbatim.stand_ins import StandIns
 
 _CLAUSE_ENDS = tuple(",;:.،؛۔")
+_WINDOW = 10_000
+"""The characters that are split at once: sentencex takes quadratic time over quotation marks."""
 
 
 class Part(NamedTuple):
@@ -43,7 +45,18 @@ class Splitter:
         ]
 
     def _sentences(self, text: str) -> list[str]:
-        found = sentencex.segment(self.tokenizer.source_lang or "en", self.tokenizer.normalise_source(text))
+        text, found, start = self.tokenizer.normalise_source(text), [], 0
+        while len(text) - start > _WINDOW:
+            window = text[start : start + _WINDOW]
+            *whole, last = self._segments(window)
+            # The last sentence may go on, so the next window begins with it, unless it fills this one.
+            end = window.rindex(last) if whole else len(window.rsplit(" ", 1)[0]) or _WINDOW
+            found += whole or [window[:end].strip()]
+            start += end
+        return found + self._segments(text[start:])
+
+    def _segments(self, text: str) -> list[str]:
+        found = sentencex.segment(self.tokenizer.source_lang or "en", text)
         return [sentence.strip() for sentence in found if sentence.strip()]
 
     def _marked(self, text: str, prefix: str, glossary: Glossary | None) -> list[Copies]:

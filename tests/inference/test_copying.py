@@ -196,3 +196,34 @@ def test_what_is_lacking_goes_where_the_model_looked(source, output, completed, 
     weights = looking(tokenizer, read, written, [0, 1, 2])
     copies = Copies(source, ("Qux",) * ("Qux" in source))
     assert Draft(output, copies, Trace(read, (), written, weights), tokenizer).finished() == completed
+
+
+def test_backticks_hide_code_but_not_quotations(model):
+    assert found(model.tokenizer, "run `a b` or ``c``.") == ["`a b`", "``c``"]
+    for text in ("``rice,'' he said. ``fish''", "`` rice '' or `` fish ''", "it`s rice, it`s fish"):
+        assert found(model.tokenizer, text) == []
+
+
+def test_a_line_of_punctuation_is_not_translated(model):
+    assert model.translate(["???", "* * *"]) == ["???", "* * *"]
+
+
+def test_a_number_word_that_became_a_digit_is_no_garbled_stand_in(model):
+    ((part,),) = Splitter(model.tokenizer, 100).parts(["Ali buys {a} three times"])
+    assert part.copies.finished("23 x 3 y") == "{a} x 3 y"
+
+
+def test_a_common_word_is_no_near_miss():
+    copies = Copies("Frank", ("Frank",))
+    assert copies.respelled("Frau", {"Frau"}.__contains__) == "Frau"
+    assert copies.respelled("Frau Frunk", {"Frau"}.__contains__) == "Frau Frank"
+
+
+def test_a_minus_sign_comes_through(model):
+    assert found(model.tokenizer, "rice -5, (−2.5) or 3 - 4") == ["-5", "−2.5"]
+    assert "-5" in model.translate("Ali buys -5 apples.")
+
+
+def test_a_known_word_with_an_affix_is_no_name_where_it_opens_a_sentence(model):
+    assert found(model.tokenizer, 'Farmers eat. "Unbread" buys Jyotsna. Qux eats') == ["Jyotsna", "Qux"]
+    assert found(model.tokenizer, "Ali buys Farmers") == ["Farmers"]

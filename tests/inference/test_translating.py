@@ -1,6 +1,7 @@
 import math
 
 import pytest
+import sentencex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -9,6 +10,7 @@ from seq2seq import UserError
 from seq2seq.evaluation.compare import METHODS
 from seq2seq.inference.glossary import Glossary
 from seq2seq.inference.phrases import has_loop
+from seq2seq.inference.splitting import Splitter
 
 
 @pytest.fixture(scope="module")
@@ -177,3 +179,13 @@ def test_models_that_do_not_match_are_refused(toy, translator_folder, writer_fol
 def test_limits_and_slips_are_refused(options, message, model):
     with pytest.raises(UserError, match=message):
         model.translate("Ali eats fish.", **options)
+
+
+def test_a_long_line_is_split_a_window_at_a_time(model, toy_pairs, monkeypatch):
+    lengths, segment = [], sentencex.segment
+    monkeypatch.setattr(sentencex, "segment", lambda *own: lengths.append(len(own[1])) or segment(*own))
+    sources = [source for source, _ in toy_pairs] * 10
+    prose, ticks = Splitter(model.tokenizer, 100).parts([" ".join(sources), "a " + "`" * 25_000])
+    assert [part.copies.source for part in prose] == sources
+    assert sum(part.copies.source.count("`") for part in ticks) == 25_000
+    assert max(lengths) <= 10_000

@@ -1,6 +1,6 @@
 """Checks a translation for what it must copy from its source, and repairs it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
@@ -43,20 +43,21 @@ class Copies:
     """What the user asked for in the output: a prefix and a glossary's terms."""
 
     def __bool__(self) -> bool:
-        return bool(self.terms or self.tags or self.before or self.after or NUMBER.search(self.source))
+        held = self.terms or self.tags or self.before or self.after or NUMBER.search(self.source)
+        return bool(held or (self.source and self.is_wordless))
 
     def missing(self, text: str) -> list[str]:
         """The terms, numbers and stand-ins that a text lacks."""
         return [term for term in self.terms if not whole(term).search(text)] + self._missing_numbers(text)
 
-    def respelled(self, text: str) -> str:
-        """The text with its near misses put right, such as 18600 for 1860."""
+    def respelled(self, text: str, is_common: Callable[[str], bool] = lambda _: False) -> str:
+        """The text with its near misses put right, such as 18600 for 1860. A common word is no miss."""
         ours = f"{self.source} {self.given}"
         words = set(WORD.findall(ours))
         for term in self.terms:
             if not whole(term).search(text):
                 strange = [w for w in WORD.findall(text) if w[0].isupper() == term[0].isupper()]
-                for word in _nearest(term, (w for w in strange if w not in words)):
+                for word in _nearest(term, (w for w in strange if w not in words and not is_common(w))):
                     text = whole(word).sub(term, text)
         known = values_in(ours)
         for number in self._missing_numbers(text):
@@ -101,13 +102,13 @@ class Copies:
         return text
 
     def _each_once(self, text: str) -> str:
-        """Drop a stand-in's repeats and its garbled copies."""
+        """Drop a stand-in's repeats and its garbled copies. A lone digit is a number word, translated."""
         spans, seen = self.stand_ins.spans, set()
         known = values_in(f"{self.source} {self.given}") | spans.keys()
 
         def once(found: regex.Match[str]) -> str:
             number = value(found[1])
-            if number in seen or (number not in known and _nearest(number, spans)):
+            if number in seen or (number not in known and len(number) > 1 and _nearest(number, spans)):
                 return " " * (found[0].startswith(" ") and bool(SPACED.match(text, found.end())))
             if number in spans:
                 seen.add(number)

@@ -16,10 +16,14 @@ def repair(
 
     A second search with the copies required would cost more, and it lowers chrF where this raises it.
     """
+
+    def is_common(word: str) -> bool:
+        return len(model.tokenizer.encode_target([word])[0]) == 1
+
     texts = {
         (i, rank): in_ascii(own.source)
         if own.is_wordless and not (task.request.prefix or task.request.required)
-        else own.respelled(output.text)
+        else own.respelled(output.text, is_common)
         for i, (task, own) in enumerate(zip(tasks, copies, strict=True))
         if own
         for rank, output in enumerate(outputs[i])

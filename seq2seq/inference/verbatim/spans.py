@@ -35,9 +35,11 @@ _LITERALS = (
     rf"(?:[A-Za-z0-9_.-]{{1,63}}+[/\\]){{1,16}}+[\w-]{{1,63}}+\.[a-z]{_REST}",
     r"[@#]\p{L}\w*+|@\w++|--[a-z][\w-]*+",
     r"\+\d[\d ()-]{6,20}\d++",  # telephone
+    r"(?<![^\s(])[-−][0-9]++(?:[.,][0-9]++)*+(?!\w)",  # a model drops a minus sign
 )
 _PLACEHOLDERS = (
-    r"`[^`]{1,200}+`|&#?\w{1,10}+;|\$?\{\{?[^{}]{0,100}+\}\}?|\$[A-Z_]\w*+",
+    r"(?<![\w`])`{1,3}+(?!\s)[^`]{1,200}+(?<!\s)`{1,3}+(?![\w`])",  # code, but not ``quotes'' or don`t
+    r"&#?\w{1,10}+;|\$?\{\{?[^{}]{0,100}+\}\}?|\$[A-Z_]\w*+",
     r"(?<!\d)%(?:\(\w{1,50}+\)|\d\$)?[-+0-9.]{0,6}+l{0,2}[sdifux@](?![a-z])",
     PLACE,
 )
@@ -57,7 +59,8 @@ _DIGITS = regex.compile(r"\d++(?:[-.,:/٫٬]\d++)*+")
 _SHORT_NUMBER = regex.compile(r"\d{1,4}|\d{1,3}[.,٫٬]\d{1,3}")
 _LATIN, _NOT_LATIN = regex.compile(r"\p{Latin}"), regex.compile(r"(?![\p{Latin}\p{Common}])\p{L}")
 _NAME = regex.compile(r"\p{Lu}[\p{L}\p{M}]++")
-_LONGEST_TERM = 16
+_OPENING = regex.compile(r"""(?<=(?:^|[.!?:] )["“‘'(]?)""")
+_LONGEST_TERM, _LONGEST_AFFIX, _SHORTEST_STEM = 16, 3, 5
 _CAPITALISE_NOUNS = {"de", "lb"}
 
 
@@ -87,14 +90,14 @@ class Finder:
             elif word.isalpha() and word.islower() and not mixed:
                 continue  # most words, so they take the short way
             elif not any(parts):
-                yield from self._in_word(word, start, mixed)
+                yield from self._in_word(word, start, mixed, bool(_OPENING.match(text, start)))
 
-    def _in_word(self, word: str, start: int, mixed: bool) -> Iterator[Span]:
+    def _in_word(self, word: str, start: int, mixed: bool, opens: bool) -> Iterator[Span]:
         stem = _stem(word)
         end = start + len(stem)
         if mixed and self.foreign.match(stem):
             yield Span(start, end, "term" if WORD.match(stem) and not self._unseen(stem) else "literal")
-        elif _IDENTIFIER.search(stem) or self._is_name(word):
+        elif _IDENTIFIER.search(stem) or (self._is_name(word) and not (opens and self._is_derived(word))):
             yield Span(start, end, "term" if len(stem) <= _LONGEST_TERM else "literal")
         else:
             for digits in _DIGITS.finditer(word):
@@ -109,6 +112,11 @@ class Finder:
             and self._unseen(word)
             and self._unseen(first[0])
         )
+
+    def _is_derived(self, word: str) -> bool:
+        """Whether it is a known word with an affix, as Unhappily is."""
+        stems = (stem for n in range(1, _LONGEST_AFFIX + 1) for stem in (word[n:], word[:-n]))
+        return any(len(stem) >= _SHORTEST_STEM and not self._unseen(stem) for stem in stems)
 
     def _unseen(self, word: str) -> bool:
         return self.tokenizer.unseen_share(word) > 0
