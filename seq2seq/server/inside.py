@@ -8,6 +8,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from seq2seq.data.lines import one_line
+from seq2seq.data.normalise import tidy
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.errors import require
 from seq2seq.inference.alignment import Alignment, alignment
@@ -149,7 +150,7 @@ async def grow(asked: Grow, service: Served) -> BeamTree:
         method = writer.method(**options, max_tokens=_TREE_TOKENS)
         (task,) = writer.tasks([text], method)
         service.limit_search(task, method)
-        return BeamTree(text, {}, beam_tree(writer, task, method), method.given())
+        return BeamTree(tidy(text), {}, beam_tree(writer, task, method), method.given())
 
     return await service.worker.run(of_translation if isinstance(model, Translator) else of_continuation)
 

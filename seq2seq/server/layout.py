@@ -6,9 +6,11 @@ from collections.abc import Iterable
 
 _LINE_BREAK = re.compile(r"[\r\n]+")
 _MARKUP = re.compile(
-    r"<!--.*?-->|<(script|style|code|pre)\b.*?</\1\s*>|<[/!?]?[a-z](?:\"[^\"]*\"|'[^']*'|[^<>\"'])*>",
+    r"<!--.*?(?:-->|\Z)|<(script|style|code|pre)(?=[\s>]).*?(?:</\1\s*>|\Z)"  # unclosed, they run to the end
+    r"|<[/!?]?[a-z](?:\"[^\"]*\"|'[^']*'|[^<>\"'])*>",
     re.DOTALL | re.IGNORECASE,
 )
+_LONG_REFERENCE = re.compile(r"&#[0-9]{100,};?")  # html.unescape raises on thousands of digits
 
 
 class Layout:
@@ -26,12 +28,12 @@ class Layout:
         self._add(document[start:])
 
     def _add(self, run: str) -> None:
-        text = html.unescape(run) if self.is_html else run
+        text = html.unescape(_LONG_REFERENCE.sub("\ufffd", run)) if self.is_html else run
         if not text.strip():
             self._kept[-1] += run
             return
-        self._kept[-1] += run[: len(run) - len(run.lstrip())]
-        self._kept.append(run[len(run.rstrip()) :])
+        self._kept[-1] += text[: len(text) - len(text.lstrip())]
+        self._kept.append(text[len(text.rstrip()) :])
         self.texts.append(text.strip())
 
     def filled(self, texts: Iterable[str]) -> str:

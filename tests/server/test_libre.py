@@ -125,3 +125,17 @@ def test_a_full_queue_turns_requests_away_until_it_empties():
         return await first, await worker.run(int)
 
     assert asyncio.run(crowd()) == (True, 0)
+
+
+def test_an_escaped_space_beside_a_tag_stays():
+    layout = Layout("one&nbsp;<b>two</b>&#32;three", is_html=True)
+    assert layout.filled(layout.texts) == "one\xa0<b>two</b> three"
+
+
+def test_unclosed_code_and_comments_run_to_the_end():
+    for rest in ("<!-- b", "<script>b"):
+        assert Layout(f"<pre-view>a{rest}", is_html=True).texts == ["a"]
+
+
+def test_an_endless_character_reference_is_no_error(client):
+    assert translated(client, q=f"&#{'9' * 4400};", format="html")["translatedText"] == "\ufffd"

@@ -92,3 +92,11 @@ def test_beyond_loopback_any_name_is_answered_unless_some_are_listed(names, stat
     app = create_app(Models([]), ServerConfig(allow_host=names), on_loopback=False)
     in_memory = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://lab.example")
     assert asyncio.run(in_memory.get("/languages")).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("route", "body"), [("/api/beam", '"model": "writer", "text"'), ("/api/neighbours", '"word"')]
+)
+def test_half_a_character_is_no_server_error(client, route, body):
+    content = f'{{{body}: "rice\\ud800"}}'
+    assert client.post(route, content=content, headers={"content-type": "application/json"}).status_code < 500
