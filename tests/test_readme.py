@@ -16,7 +16,8 @@ INSTALLING = (
     ". .venv/bin/activate",
     "pip install ",
     "python -m pytest",
-)  # .ci/run's part
+)
+"""These are .ci/run's part."""
 
 
 def blocks(language):

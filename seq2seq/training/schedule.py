@@ -7,7 +7,7 @@ from seq2seq.training.config import TrainingConfig
 
 _WARM_UP_STEPS, _WARM_UP_SHARE = 100, 0.05
 _DECAY_SHARE = 0.7
-_PLATEAU_DECAY_SHARE = 0.25
+_DECAY_AFTER_PLATEAU, _DECAY_AFTER_PLATEAU_IN_A_BUDGET = 1, 3  # times the updates before it
 _TIMING_SHARE = 0.4  # by here a budget in minutes validates once, to learn how long the last one will take
 _LAST_SHARE = 0.95  # after this, the last validation is too near for another
 _MOST_DROPOUT = 0.35
@@ -67,7 +67,9 @@ class Schedule:
         """Falls from 1 to 0, where the run ends."""
         left = min(1.0, (1 - self.spent(progress)) / _DECAY_SHARE)
         if progress.plateau_step:
-            length = max(1.0, _PLATEAU_DECAY_SHARE * progress.plateau_step)
+            # Much of the gain comes while the rate falls, so a plateau at the full rate is not the end.
+            times = _DECAY_AFTER_PLATEAU_IN_A_BUDGET if self.config.budget else _DECAY_AFTER_PLATEAU
+            length = times * progress.plateau_step
             left = min(left, 1 - (progress.step - progress.plateau_step) / length)
         return max(0.0, left)
 

@@ -96,7 +96,7 @@ def test_int8_layer_is_near_the_float_one_and_each_row_stands_alone():
 
 
 def test_e_times_a_one_hot_vector_is_the_look_up():
-    embedding, tokens = Embedding(10, 4), torch.tensor([3, 0, 9])
+    embedding, tokens = Embedding(10, 4, plain=False), torch.tensor([3, 0, 9])
     assert_close(embedding(tokens), F.one_hot(tokens, 10).float() @ embedding.weight * embedding.gain)
 
 

@@ -245,6 +245,6 @@ def test_two_processes_stop_on_ctrl_c_resume_and_end_together_on_time(toy_text, 
     process.communicate(timeout=60)
     stopped_at = step_of(tmp_path)
     process = two_processes(command, resume=True, minutes=0.1, out=tmp_path)
-    messages = process.communicate(timeout=120)
-    assert process.returncode == 0 and step_of(tmp_path) > stopped_at >= 10, messages
+    process.communicate(timeout=120)
+    assert process.returncode == 0 and step_of(tmp_path) > stopped_at >= 10
     assert RunFolder(tmp_path).load_checkpoint()[1]["finished"]
