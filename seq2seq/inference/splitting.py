@@ -5,9 +5,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-import sentencex
-
 from seq2seq.data.normalise import tidy
+from seq2seq.data.sentences import split_sentences
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.inference.glossary import Glossary
 from seq2seq.inference.verbatim.copying import Copies
@@ -48,16 +47,12 @@ class Splitter:
         text, found, start = self.tokenizer.normalise_source(text), [], 0
         while len(text) - start > _WINDOW:
             window = text[start : start + _WINDOW]
-            *whole, last = self._segments(window)
+            *whole, last = split_sentences(window, self.tokenizer.source_lang)
             # The last sentence may go on, so the next window begins with it, unless it fills this one.
             end = window.rindex(last) if whole else len(window.rsplit(" ", 1)[0]) or _WINDOW
             found += whole or [window[:end].strip()]
             start += end
-        return found + self._segments(text[start:])
-
-    def _segments(self, text: str) -> list[str]:
-        found = sentencex.segment(self.tokenizer.source_lang or "en", text)
-        return [sentence.strip() for sentence in found if sentence.strip()]
+        return found + split_sentences(text[start:], self.tokenizer.source_lang)
 
     def _marked(self, text: str, prefix: str, glossary: Glossary | None) -> list[Copies]:
         """Spans are hidden first, since normalising would alter them and splitting might cut them."""
