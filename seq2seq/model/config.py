@@ -20,7 +20,7 @@ class ModelConfig:
     cell: Literal["gru", "lstm"] = "lstm"
     """The recurrent cell, in the encoder and the decoder."""
     embedding_size: int = number(256, 1, 4096)
-    """The length of each row of E."""
+    """The length of each row of E. If you set no size, a large corpus and budget get a larger model."""
     hidden_size: int | None = number(None, 1, 8192)
     """The size of the decoder's state. By default 256 for a translator and 512 for a language model."""
     decoder_layers: int = number(1, 1, 16)
@@ -44,7 +44,7 @@ class ModelConfig:
     tie_embeddings: bool = True
     """Use E as the output layer too. Otherwise that has its own weights, as wide as the decoder's state."""
     plain: bool = False
-    """The textbook network: no layer norm, residual connections or scaling of E, and no needless readout."""
+    """Bare stacked cells, as in a textbook: no layer norm, residual connections or scaling of E."""
     window: int = number(64, 1, 4096)
     """A language model's BPTT is truncated after this many tokens; the state goes on."""
     carry_state: bool = False

@@ -100,10 +100,9 @@ class BackTranslation:
                 say(f"Stage 2 of 3: back-translating into {self.pairs.source}")
                 self._translate()
         say("Stage 3 of 3: the final model, on the real and the synthetic pairs")
-        started, parent = (
-            time.monotonic(),
-            one_way(SavedModel.load(self.first_folder.path), first.corpus.real),
-        )
+        started, parent = time.monotonic(), SavedModel.load(self.first_folder.path)
+        if not self.plan.lenders:  # a borrowed vocabulary writes more than these pairs use
+            parent = one_way(parent, first.corpus.real)
         return Setup(self._final_intent(), self.team, earlier_stage=parent), started
 
     def _new_plan(self) -> Plan:
@@ -184,7 +183,8 @@ class BackTranslation:
         if minutes := self._minutes_left():
             given["minutes"] = minutes
         preset = Preset({}, self.plan.preset_options, self.plan.note)
-        return Intent(given, preset, LaunchConfig(resume=True), self.folder)
+        launch = LaunchConfig(resume=True, init_from=self.plan.lenders.get("init_from"))
+        return Intent(given, preset, launch, self.folder)
 
     def _given_to_resumed_run(self) -> Options:
         """When the first command is repeated, the final run keeps what it made of these options."""

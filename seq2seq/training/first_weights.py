@@ -50,7 +50,8 @@ def start_from_counts(network: Seq2Seq, examples: Examples, both_directions: boo
     rows[sources] += source_counts * F.normalize(alignments @ target_rows)
     embedding.copy_(_ROW_LENGTH * F.normalize(rows))
     if network.decoder.attention and network.config.tie_embeddings:
-        network.decoder.get_parameter("readout.weight")[:, network.state_size :].diagonal().add_(_READOUT_GAIN)
+        readout = network.decoder.get_parameter("readout.weight")
+        readout[:, network.state_size :].diagonal().add_(_READOUT_GAIN)
 
 
 @torch.no_grad()

@@ -52,12 +52,12 @@ def refuse_other_language(corpus: PreparedCorpus) -> None:
 def continued(parent: SavedModel, card: Card) -> SavedModel:
     """The parent under a card that also covers the new corpus, which `card` describes."""
     old = parent.card
-    require(old.kind == card.kind, f"--init-from names a {old.kind}, but this corpus is for a {card.kind}.")
     both = replace(
         old,
         longest_source=max(old.longest_source, card.longest_source),
         longest_target=max(old.longest_target, card.longest_target),
         note=card.note,
+        verbatim=old.verbatim or card.verbatim,
         both_directions=card.both_directions,
     )
     return replace(parent, card=both, scores={})
@@ -65,8 +65,6 @@ def continued(parent: SavedModel, card: Card) -> SavedModel:
 
 def acquainted(parent: SavedModel, examples: Examples) -> SavedModel:
     """A word that counts as never seen is warned of or copied, however well fine-tuning has taught it."""
-    if examples.source is None:
-        return parent
     return replace(parent, tokenizer=with_words_of(examples, parent.tokenizer))
 
 

@@ -23,7 +23,6 @@ from seq2seq.training.config import Options
 from seq2seq.training.intent import Intent
 from seq2seq.training.loop import Trainer
 from seq2seq.training.monitor import describe
-from seq2seq.training.parents import acquainted
 from seq2seq.training.setup import Setup
 from seq2seq.training.team import Team
 
@@ -63,8 +62,6 @@ def run_training(preset: str | None, options: Options, started: float) -> Path |
 
 def _train(folder: Path, setup: Setup, started: float) -> Trainer:
     """Train to the end, or save and exit on a signal. `folder` holds all of the run's stages."""
-    if setup.parent and setup.intent.launch.init_from:
-        setup.parent = acquainted(setup.parent, setup.corpus.real)
     with ExitStack() as stack:
         trainer = setup.trainer(stack, started)
         if setup.team.leads:

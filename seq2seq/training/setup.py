@@ -29,7 +29,7 @@ class Setup:
     """Only the leader reads or writes run folders, so the other machines of a team need not see them."""
 
     def __init__(self, intent: Intent, team: Team, earlier_stage: SavedModel | None = None) -> None:
-        """A run goes on from an `earlier_stage` as from --init-from, but does not merely fine-tune it."""
+        """A run goes on from an `earlier_stage`, at the full rate unless that began with --init-from."""
         self.intent, self.folder, self.team = intent, intent.folder, team
         self.resumes = team.by_leader(lambda: intent.resumes)
         self.parent = earlier_stage or team.by_leader(self._model_to_start_from)
@@ -46,8 +46,13 @@ class Setup:
         self.corpus: PreparedCorpus = prepare(self.config.corpus, self.config.vocabulary, tokenizer)
         if not (self.resumes or self.config.corpus.trust_corpus):
             parents.refuse_other_language(self.corpus)
-        fine_tunes = self.parent and not earlier_stage and self.parent.card.kind == "translator"
-        self.config = recipe.resolved(options, self.corpus.train, self.device, bool(fine_tunes))
+        from_translator = bool(self.parent and self.parent.card.kind == "translator")
+        require(
+            self.corpus.train.source or not from_translator,
+            "--init-from names a translator, but this corpus is for a language model.",
+        )
+        self.fine_tunes = from_translator and bool(intent.launch.init_from)
+        self.config = recipe.resolved(options, self.corpus.train, self.device, self.fine_tunes)
 
     def trainer(self, stack: ExitStack, started: float) -> Trainer:
         """The folder stays locked until the stack closes."""
@@ -132,8 +137,9 @@ class Setup:
         card = recipe.card_for(
             self.config.model, self.corpus.real, self.corpus.tokenizer, self.intent.preset.note, both
         )
-        if self.parent and (self.parent.card.kind, card.kind) != ("language model", "translator"):
-            return parents.continued(self.parent, card)
+        if self.parent and self.parent.card.kind == card.kind:
+            model = parents.continued(self.parent, card)
+            return parents.acquainted(model, self.corpus.real) if self.fine_tunes else model
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config.training.seed)
             model = SavedModel.untrained(card, self.corpus.tokenizer)

@@ -180,3 +180,12 @@ def test_text_column_names_the_monolingual_tables_and_not_the_data_sets(toy, toy
     corpus = {"dataset": tmp_path / "set", "monolingual": news, "text_column": "story"}
     seq2seq.train(**shape, **corpus, steps=1, out=tmp_path / "run")
     assert read(tmp_path / "run", "target") == [target for _, target in toy_pairs[60:]]
+
+
+def test_a_parent_keeps_its_outputs_and_is_tuned_gently_in_both_stages(options, toy, tmp_path):
+    parent = seq2seq.train(**toy, both_directions=True, steps=1, out=tmp_path / "parent")
+    own = {name: value for name, value in options.items() if name != "vocabulary_size"}
+    model = seq2seq.train(**own, init_from=tmp_path / "parent", steps=3, out=tmp_path / "run")
+    assert model.tokenizer.fingerprint == parent.tokenizer.fingerprint and len(model.directions) == 1
+    for stage in ("run", "run/first-stage"):
+        assert json.loads((tmp_path / stage / "run.json").read_bytes())["options"]["learning_rate"] < 0.001
