@@ -26,7 +26,8 @@ def blocks(language):
 
 
 def commands():
-    for line in "".join(blocks("")).splitlines():
+    """A transcript, which begins with $, needs a trained model and so comes last."""
+    for line in "".join(sorted(blocks(""), key=lambda block: block.startswith("$"))).splitlines():
         if line.isascii():  # the rest is a model's output
             parts = [part.strip() for part in line.removeprefix("$ ").split("&&")]
             yield from (shlex.split(p, comments=True) for p in parts if p and not p.startswith(INSTALLING))
