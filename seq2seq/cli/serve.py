@@ -42,11 +42,12 @@ def main(arguments: list[str]) -> None:
         from seq2seq.inference.loading import load
         from seq2seq.server.listening import Listener
         from seq2seq.server.models import Models
+        from seq2seq.server.worker import MODEL_THREAD
     listener = Listener(options.server)
     loaded = []
     for folder, card in zip(folders, cards, strict=True):
         runtime = options.runtime if card.kind == "translator" else replace(options.runtime, to=None)
-        model = load(folder, **asdict(runtime))
+        model = MODEL_THREAD.submit(load, folder, **asdict(runtime)).result()
         loaded.append((folder, model))
         say(f"Using {folder}, a {card.kind} ({model.precision} on {model.device}). {card.note}".strip())
     if not listener.on_loopback:

@@ -15,6 +15,10 @@ from seq2seq.inference.translator import Sentence, Translator
 
 T = TypeVar("T")
 
+MODEL_THREAD = ThreadPoolExecutor(1, thread_name_prefix="model")
+"""Load the models here too. Each thread that computes gets its own OpenMP team, and once the teams outnumber
+the cores they sleep between operations, which halves the speed."""
+
 _BATCH_CHARACTERS = 20_000
 _LULL, _MOST_LULLS = 0.002, 10  # seconds, and how many of them a batch may wait
 
@@ -29,7 +33,6 @@ class _Order:
 
 class Worker:
     def __init__(self, max_waiting: int) -> None:
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="model")
         self._places = self._max_waiting = max_waiting
         self._orders: list[_Order] = []
         self._serving: asyncio.Task[None] | None = None
@@ -37,7 +40,7 @@ class Worker:
 
     async def run(self, job: Callable[[], T]) -> T:
         with self._place():
-            return await asyncio.wrap_future(self._thread.submit(job))
+            return await asyncio.wrap_future(MODEL_THREAD.submit(job))
 
     async def sentences(
         self, translator: Translator, config: DecodingConfig, lines: list[str]
@@ -97,7 +100,7 @@ class Worker:
 
     async def _answer(self, batch: list[_Order]) -> None:
         first, lines = batch[0], [line for order in batch for line in order.lines]
-        job = self._thread.submit(first.translator.sentences, lines, first.config)
+        job = MODEL_THREAD.submit(first.translator.sentences, lines, first.config)
         try:
             found = iter(await asyncio.wrap_future(job))
         except Exception as error:
