@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from seq2seq.inference.translator import Sentence, Translator
 from seq2seq.inference.word_attention import by_word, token_attention, words_of
-from seq2seq.tokens import EOS
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ def alignment(translator: Translator, sentence: Sentence, rank: int = 0) -> Alig
     """The alignment of a sentence's best output, or of a later one."""
     tokenizer, task, output = translator.tokenizer, sentence.task, sentence.outputs[rank]
     prefix, tag = task.request.prefix, len(translator.tag)
-    written = [*prefix, *(token for token in translator.ids(output) if token != EOS)]
+    written = translator.written(task, output)
     log_probs = [0.0] * len(prefix) + output.log_probs
     source_spans, source_words = words_of(tokenizer, task.source[tag:])
     spans, words = words_of(tokenizer, written)

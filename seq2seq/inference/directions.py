@@ -9,8 +9,8 @@ from seq2seq.data.parts import TURNED_TAG
 from seq2seq.data.sides import side_of
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.errors import require
-from seq2seq.inference.text_model import Output, as_list
-from seq2seq.inference.translator import Sentence, Translator
+from seq2seq.inference.text_model import Output
+from seq2seq.inference.translator import Sentence, Translator, as_pairs
 
 
 class TwoWayTranslator(Translator):
@@ -64,8 +64,7 @@ class TwoWayTranslator(Translator):
         return [found[way][line] for line, way in enumerate(ways)]
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[Output]:
-        sources, targets = as_list(sources), as_list(targets)
-        require(len(sources) == len(targets), f"There are {len(sources)} sources and {len(targets)} targets.")
+        sources, targets = as_pairs(sources, targets)
         ways = [self.direction_of(source) for source in sources]
         scored = {}
         for way in dict.fromkeys(ways):

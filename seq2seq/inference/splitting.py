@@ -16,8 +16,6 @@ from seq2seq.inference.verbatim.spans import PLACE, Finder, terms_in
 from seq2seq.inference.verbatim.stand_ins import StandIns
 
 _CLAUSE_ENDS = tuple(",;:.،؛۔")
-_WINDOW = 10_000
-"""The characters that are split at once: sentencex takes quadratic time over quotation marks."""
 
 
 class Part(NamedTuple):
@@ -44,15 +42,7 @@ class Splitter:
         ]
 
     def _sentences(self, text: str) -> list[str]:
-        text, found, start = self.tokenizer.normalise_source(text), [], 0
-        while len(text) - start > _WINDOW:
-            window = text[start : start + _WINDOW]
-            *whole, last = split_sentences(window, self.tokenizer.source_lang)
-            # The last sentence may go on, so the next window begins with it, unless it fills this one.
-            end = window.rindex(last) if whole else len(window.rsplit(" ", 1)[0]) or _WINDOW
-            found += whole or [window[:end].strip()]
-            start += end
-        return found + split_sentences(text[start:], self.tokenizer.source_lang)
+        return split_sentences(self.tokenizer.normalise_source(text), self.tokenizer.source_lang)
 
     def _marked(self, text: str, prefix: str, glossary: Glossary | None) -> list[Copies]:
         """Spans are hidden first, since normalising would alter them and splitting might cut them."""

@@ -21,7 +21,7 @@ from seq2seq.decoding.search import Hypothesis, Request, decode
 from seq2seq.decoding.steppers import Ensemble, ExpertMinusAmateur
 from seq2seq.errors import require
 from seq2seq.inference.saved import SavedModel
-from seq2seq.model.network import BoundNetwork, Carried
+from seq2seq.model.network import BoundNetwork, Carried, Seq2Seq
 from seq2seq.options import refuse_unknown
 from seq2seq.stepper import Stepper
 from seq2seq.tokens import EOS
@@ -75,6 +75,13 @@ class TextModel:
     def ids(self, output: Output) -> list[int]:
         """The ids of an output's tokens."""
         return [self.id_of[piece] for piece in output.tokens]
+
+    def written(self, task: Task, output: Output) -> list[int]:
+        """What the decoder was fed after sos: the prefix, and the output without its eos."""
+        return [*task.request.prefix, *(token for token in self.ids(output) if token != EOS)]
+
+    def decoding_network(self, model: SavedModel) -> Seq2Seq:
+        return model.in_int8 if self.precision == "int8" else model.network
 
     @cached_property
     def id_of(self) -> dict[str, int]:
@@ -134,9 +141,7 @@ class TextModel:
         source = padded_source([task.source for task in tasks]).to(self.device) if tasks[0].source else None
 
         def bind(model: SavedModel) -> Stepper:
-            return BoundNetwork(
-                model.in_int8 if self.precision == "int8" else model.network, source, len(tasks)
-            )
+            return BoundNetwork(self.decoding_network(model), source, len(tasks))
 
         steppers = [bind(member) for member in self.members]
         expert = Ensemble(steppers) if len(steppers) > 1 else steppers[0]

@@ -123,8 +123,7 @@ class Translator(TextModel):
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[Output]:
         """How likely the model finds each target as its source's translation, as a log-probability."""
-        sources, targets = as_list(sources), as_list(targets)
-        require(len(sources) == len(targets), f"There are {len(sources)} sources and {len(targets)} targets.")
+        sources, targets = as_pairs(sources, targets)
         ids = [[*self.tag, *row] for row in self.tokenizer.encode_source(sources)]
         for text, *sides in zip(sources, ids, self.tokenizer.encode_target(targets), strict=True):
             require(
@@ -167,6 +166,12 @@ class Translator(TextModel):
             together = glossary.required_by(f"{texts[i]} {texts[i + 1]}")
             required[i] += [term for term in together if term not in required[i] + required[i + 1]]
         return [self.tokenizer.encode_target(terms) for terms in required]
+
+
+def as_pairs(sources: Sequence[str], targets: Sequence[str]) -> tuple[list[str], list[str]]:
+    sources, targets = as_list(sources), as_list(targets)
+    require(len(sources) == len(targets), f"There are {len(sources)} sources and {len(targets)} targets.")
+    return sources, targets
 
 
 def joined(line: list[Sentence]) -> list[Output]:

@@ -40,8 +40,8 @@ def repair(
 
 
 def _traces(model: TextModel, tag: int, searches: list[tuple[Task, Output]]) -> list[Trace]:
-    written = [[*task.request.prefix, *model.ids(output)] for task, output in searches]
-    network = model.members[0].in_int8 if model.precision == "int8" else model.members[0].network
+    written = [model.written(task, output) for task, output in searches]
+    network = model.decoding_network(model.members[0])
     weights = token_attention(network, [task.source for task, _ in searches], written, model.device)
     return [
         Trace(task.source[tag:], task.request.prefix, ids, None if own is None else own[:, tag:])
