@@ -10,7 +10,7 @@ from dataclasses import asdict
 import torch
 
 from seq2seq.console import say
-from seq2seq.data.batching import Plan
+from seq2seq.data.batching import Batches, Plan
 from seq2seq.errors import require
 from seq2seq.training.dashboard.board import Board
 from seq2seq.training.folder import RunFolder
@@ -26,9 +26,16 @@ _LONGEST_STREAK = 20
 
 class Trainer:
     def __init__(
-        self, learner: Learner, validator: Validator, folder: RunFolder, progress: Progress, started: float
+        self,
+        learner: Learner,
+        validator: Validator,
+        folder: RunFolder,
+        progress: Progress,
+        started: float,
+        real: Batches | None,
     ) -> None:
-        """`started` is when this command began, by `time.monotonic`."""
+        """`started` is when the command began, by `time.monotonic`. `real` leaves out any synthetic pairs."""
+        self.real = real
         self.learner, self.validator, self.folder, self.progress = learner, validator, folder, progress
         self.config, self.team = learner.config, learner.team
         self.schedule = Schedule(self.config, learner.batches.tokens)
@@ -86,8 +93,16 @@ class Trainer:
     def _plans(self) -> Iterator[Plan]:
         progress = self.progress
         while True:
-            yield from self.learner.batches.plan((self.config.seed, progress.epoch))[progress.batch :]
+            batches = self.real if self.real and progress.real_only else self.learner.batches
+            for plan in batches.plan((self.config.seed, progress.epoch))[progress.batch :]:
+                if progress.real_only != self._wants_real_only():
+                    break
+                yield plan
             progress.epoch, progress.batch = progress.epoch + 1, 0
+            progress.real_only = self._wants_real_only()
+
+    def _wants_real_only(self) -> bool:
+        return self.real is not None and self.schedule.is_past_synthetic(self.progress)
 
     def _tick(self, signals: list[int]) -> int:
         """Agree on the time and on any signal, so that all of the team take the same turns."""

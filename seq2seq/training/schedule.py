@@ -11,6 +11,7 @@ _DECAY_AFTER_PLATEAU, _DECAY_AFTER_PLATEAU_IN_A_BUDGET = 1, 3  # times the updat
 _TIMING_SHARE = 0.4  # by here a budget in minutes validates once, to learn how long the last one will take
 _LAST_SHARE = 0.95  # after this, the last validation is too near for another
 _MOST_DROPOUT = 0.35
+_REAL_ONLY_SHARE = 0.5  # of the decay
 
 
 @dataclass
@@ -21,6 +22,8 @@ class Progress:
     epoch: int = 0
     batch: int = 0
     """The next batch's place in its epoch."""
+    real_only: bool = False
+    """Whether this epoch leaves out the synthetic pairs."""
     tokens: int = 0
     seconds: float = 0.0
     """What the run's commands have taken so far."""
@@ -86,6 +89,10 @@ class Schedule:
         if self.config.dropout is not None:
             return self.config.dropout
         return min(_MOST_DROPOUT, (self.config.dropout_growth or 0.0) * progress.epoch)
+
+    def is_past_synthetic(self, progress: Progress) -> bool:
+        """Synthetic pairs teach fluency, and also to distrust the source. So a run ends on the real ones."""
+        return self.decay(progress) < _REAL_ONLY_SHARE
 
     def validation_is_due(self, progress: Progress) -> bool:
         spent = self.spent(progress)

@@ -68,10 +68,11 @@ class Setup:
         model = self._model()
         model.network.to(self.device).train()
         tokens = (config.training.batch_tokens or 1) * config.training.accumulate * team.size
-        batches = Batches(self.corpus.train, tokens, config.model.window, config.model.carry_state)
-        learner = Learner(model.network, batches, config.training, team)
+        cutting = tokens, config.model.window, config.model.carry_state
+        learner = Learner(model.network, Batches(self.corpus.train, *cutting), config.training, team)
+        real = Batches(self.corpus.real, *cutting) if self.corpus.report.synthetic.used else None
         validator = Validator(model, self.corpus, config.training.precision)
-        trainer = Trainer(learner, validator, self.folder, self._progress(learner), started)
+        trainer = Trainer(learner, validator, self.folder, self._progress(learner), started, real)
         if not self.resumes:
             team.by_leader(lambda: self.folder.begin(model))
         elif trainer.progress.best and not team.by_leader(self.folder.has_whole_weights):

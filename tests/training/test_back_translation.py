@@ -9,6 +9,7 @@ import torch
 
 import seq2seq
 from seq2seq.data import monolingual
+from seq2seq.data.parts import SYNTHETIC_TAG
 from seq2seq.inference.saved import SavedModel
 from seq2seq.inference.translator import Translator
 from seq2seq.training import back_translation, synthesis
@@ -76,6 +77,7 @@ class Killed(BaseException):
         (Translator, "translate", 3),
         (Setup, "trainer", 2),
         (Learner, "update", 18),
+        (Learner, "update", 23),
     ],
 )
 def test_a_run_killed_at_any_stage_resumes_to_the_same_end(
@@ -189,3 +191,24 @@ def test_a_parent_keeps_its_outputs_and_is_tuned_gently_in_both_stages(options, 
     assert model.tokenizer.fingerprint == parent.tokenizer.fingerprint and len(model.directions) == 1
     for stage in ("run", "run/first-stage"):
         assert json.loads((tmp_path / stage / "run.json").read_bytes())["options"]["learning_rate"] < 0.001
+
+
+def test_a_run_ends_on_the_real_pairs_and_an_extended_one_returns_to_the_synthetic(
+    toy, toy_pairs, tmp_path, monkeypatch
+):
+    sources, targets = zip(*toy_pairs[:60], strict=True)
+    made = {
+        "synthetic_source": write(tmp_path / "made.en", sources),
+        "synthetic_target": write(tmp_path / "made.ur", targets[::-1]),
+    }
+    update, has_synthetic = Learner.update, []
+
+    def watched(learner, plan, *rest):
+        has_synthetic.append(SYNTHETIC_TAG[0] in learner.batches.build(plan).source[0])
+        return update(learner, plan, *rest)
+
+    monkeypatch.setattr(Learner, "update", watched)
+    seq2seq.train(**toy | made | {"batch_tokens": 400}, steps=20, out=tmp_path / "run")
+    seq2seq.train(resume=True, steps=60, out=tmp_path / "run")
+    assert any(has_synthetic[:10]) and not any(has_synthetic[15:20])
+    assert any(has_synthetic[20:30]) and not any(has_synthetic[45:])
