@@ -18,6 +18,7 @@ SAMPLE_CHARACTERS = 30_000_000
 """A larger corpus gives its vocabulary an evenly spread sample of about this size."""
 
 _SAMPLE_TOKENS = SAMPLE_CHARACTERS // 8  # about as much as one side of that sample
+_MOST_DOUBLED = 6_000
 _MAX_KNOWN_WORDS = 100_000
 _MAX_TABLE_CHARACTERS = 4_000_000
 _MAX_WORD_LENGTH = 500  # languages without spaces have very long "words", which SentencePiece would skip
@@ -28,11 +29,14 @@ _NO_MERGE = "\x02"
 def default_size(kind: str, words: int, languages: int) -> int:
     """The vocabulary size for a corpus of so many words, all sides counted.
 
-    Subwords follow the square root of the corpus: 4,000 for each language in a million words.
+    Subwords follow the square root of the corpus: 4,000 for each language in a million words. A small
+    parallel corpus gets up to twice that, which raises chrF and takes no longer to train.
     """
     if kind != "subword":
         return 16_000
-    return min(16_000, max(500, int(round(4 * words**0.5 * languages, -2))))
+    size = int(round(4 * words**0.5 * languages, -2))
+    doubled = min(2 * size, _MOST_DOUBLED) if languages == 2 else 0
+    return min(16_000, max(500, size, doubled))
 
 
 def learn_vocabulary(

@@ -136,6 +136,11 @@ def test_the_default_size_grows_with_the_corpus_up_to_a_limit():
     assert sizes[0] < sizes[2] < sizes[-1] == 16_000
 
 
+def test_only_a_small_parallel_corpus_gets_more_pieces_than_the_square_root_gives():
+    assert [default_size("subword", words, 2) for words in (10**4, 500**2, 10**6)] == [1600, 6000, 8000]
+    assert default_size("subword", 500**2, languages=1) == 2000
+
+
 def test_thinning_the_rare_words_keeps_the_common_ones(monkeypatch):
     sample = [("", f"often {''.join(letters)}") for letters in permutations("abcd")]
     whole = learn(sample=sample)
