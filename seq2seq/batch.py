@@ -1,14 +1,16 @@
 """One batch of examples, as the data layer makes it and the model takes it."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn import functional as F
+
+from seq2seq.tokens import EOS, PAD
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """Time comes first, and padding comes last in each column."""
 
     source: Int[Tensor, "source rows"] | None
@@ -21,11 +23,33 @@ class Batch:
     """The token to predict at each of those places."""
     continues: bool = False
     """Whether each row goes on from the same row of the batch before, and so inherits its state."""
+    counted: Float[Tensor, " tokens"] | None = None
+    """1 for a target that counts in the loss and 0 for one that only fills up. None if all count."""
 
     def to(self, device: torch.device) -> "Batch":
-        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         if device.type == "cuda":  # a copy from pinned memory does not wait for the queued work
-            moved = {name: t.pin_memory().to(device, non_blocking=True) for name, t in tensors.items()}
-        else:
-            moved = {name: t.to(device) for name, t in tensors.items()}
-        return replace(self, **moved)  # type: ignore[arg-type]
+            return Batch(
+                *(t.pin_memory().to(device, non_blocking=True) if torch.is_tensor(t) else t for t in self)
+            )
+        return Batch(*(t.to(device) if torch.is_tensor(t) else t for t in self))
+
+    def rounded(self) -> "Batch":
+        """With the same loss, but padded to one of a few shapes, since each shape needs its own CUDA graph."""
+        source, inputs, positions = self.source, self.inputs, self.positions
+        if source is not None:  # a language model's state goes on from the last step, so its shape must stay
+            time, rows = inputs.shape
+            more_rows = _spare(rows)
+            positions = positions + positions // rows * more_rows
+            inputs = F.pad(inputs, (0, more_rows, 0, _spare(time)), value=PAD)
+            source = F.pad(source, (0, more_rows, 0, _spare(len(source))), value=PAD)
+            source[0, rows:] = EOS  # attention needs something to look at
+        more = 0, min(_spare(len(positions)), inputs.numel() - len(positions))
+        counted = F.pad(torch.ones(len(positions)), more)
+        return Batch(
+            source, inputs, F.pad(positions, more), F.pad(self.targets, more), self.continues, counted
+        )
+
+
+def _spare(size: int) -> int:
+    """What rounds a size up to one of four in each octave: 8, 10, 12, 14, 16, 20, 24 and so on."""
+    return -size % 2 ** max(0, size.bit_length() - 3)

@@ -1,27 +1,30 @@
 """Beam search."""
 
 import math
+from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.ranking import Scores, largest
-from seq2seq.decoding.records import Hypothesis, Job
+from seq2seq.decoding.records import Hypothesis
 from seq2seq.decoding.rows import Rows
 from seq2seq.decoding.strategy import Choice, Strategy, Totals
+from seq2seq.tokens import EOS
 
 
-def length_divisor(config: DecodingConfig, length: int) -> float:
+def length_divisor(config: DecodingConfig, length: Any) -> Any:
     """1, |Y|^α, or ((5 + |Y|) / 6)^α (Wu et al. 2016). |Y| counts the new tokens and eos."""
     base = (5 + length) / 6 if config.length_penalty == "gnmt" else length
-    return base ** (config.length_alpha or 0.0)
+    return base ** float(config.length_alpha or 0)
 
 
-def largest_divisor(config: DecodingConfig, job: Job, length: int) -> float:
-    """The most that a live path of this length can come to be divided by, whatever the sign of α."""
-    return max(length_divisor(config, length + 1), length_divisor(config, job.end - job.start))
+def largest_divisor(config: DecodingConfig, length: Any, limit: Any) -> Any:
+    """The most that a live path of this length can come to be divided by."""
+    return length_divisor(config, limit if (config.length_alpha or 0) >= 0 else length + 1)
 
 
 def best_extensions(
@@ -37,29 +40,37 @@ def best_extensions(
 class Beam(Strategy):
     """Keep the best paths. A path that ends keeps its place, so the live beam narrows to nothing."""
 
-    def __init__(self, config: DecodingConfig, *, totals_only_fall: bool) -> None:
-        self.config, self.size, self.n_best = config, config.paths, config.n_best or 1
+    prefers_ended = True
+
+    def __init__(self, config: DecodingConfig, rows: Rows, *, totals_only_fall: bool) -> None:
+        self.config, self.size, self.wanted = config, config.paths, config.n_best or 1
         self.totals_only_fall = totals_only_fall
+        self.ranks = torch.arange(self.size, device=rows.features.device)
+        self.places = self.ranks.new_full((len(rows.jobs), 1), self.size)
+        """For each job, those that no ended path has taken."""
 
     def choose(self, scores: Scores, totals: Totals, rows: Rows) -> Choice:
-        places = [self.size - len(job.finished) for job in rows.jobs]
-        most = max(places)
+        most = int(self.places.max()) if scores.is_cpu else self.size  # a GPU is not asked
         tokens, totals, parents = best_extensions(scores + totals[:, None], rows, most)
-        if min(places) < most:
-            by_job = totals.view(len(places), -1)
-            ranks = torch.arange(by_job.shape[1], device=totals.device)
-            by_job.masked_fill_(ranks >= tokens.new_tensor(places)[:, None], -math.inf)
-        return Choice(tokens, totals, parents)
+        by_job = totals.view(len(self.places), -1)
+        by_job.masked_fill_(self.ranks[: by_job.shape[1]] >= self.places, -math.inf)
+        return self._counted(Choice(tokens, totals, parents))
 
-    def score(self, total: float, log_probs: list[float]) -> float:
-        return total / length_divisor(self.config, len(log_probs))
+    def _counted(self, choice: Choice) -> Choice:
+        ended = (choice.tokens == EOS) & (choice.totals > -math.inf)
+        self.places = self.places - ended.view(len(self.places), -1).sum(1, keepdim=True)
+        return choice
 
-    def is_settled(self, job: Job, best_live_total: float, length: int) -> bool:
+    def keep(self, jobs: Int[Tensor, " kept"]) -> None:
+        self.places = self.places[jobs]
+
+    def scores(self, totals: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        return totals / length_divisor(self.config, lengths)
+
+    def bounds(self, totals: np.ndarray, lengths: np.ndarray, limits: np.ndarray) -> np.ndarray:
         if not self.totals_only_fall:
-            return False
-        bound = best_live_total / largest_divisor(self.config, job, length)
-        return sum(path.score >= bound for path in job.finished) >= self.n_best
+            return np.full_like(totals, math.inf)
+        return totals / largest_divisor(self.config, lengths, limits)
 
-    def results(self, job: Job) -> list[Hypothesis]:
-        """Paths that the length limit cut come after all that ended."""
-        return sorted(job.finished, key=lambda path: (not path.ended, -path.score))[: self.n_best]
+    def results(self, finished: list[Hypothesis]) -> list[Hypothesis]:
+        return finished

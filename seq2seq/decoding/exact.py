@@ -1,7 +1,6 @@
 """Exact search for the best output (Stahlberg and Byrne 2019)."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -10,10 +9,23 @@ from torch import Tensor
 
 from seq2seq.decoding.beam import largest_divisor, length_divisor
 from seq2seq.decoding.config import EXACT_ROWS, DecodingConfig
-from seq2seq.decoding.records import Hypothesis, Path, unwind
+from seq2seq.decoding.records import Hypothesis
 from seq2seq.decoding.rows import Rows
 from seq2seq.decoding.scoring import Scoring
 from seq2seq.tokens import EOS
+
+Path = tuple["Path", int, float] | None
+"""A back-pointer, a token and its log-probability."""
+
+
+def unwind(path: Path) -> tuple[list[int], list[float]]:
+    """An ended path's tokens without eos, and its log-probabilities."""
+    tokens, log_probs = [], []
+    while path:
+        path, token, log_prob = path
+        tokens.append(token)
+        log_probs.append(log_prob)
+    return tokens[:0:-1], log_probs[::-1]
 
 
 class Branches(NamedTuple):
@@ -50,14 +62,14 @@ class ExactSearch:
             if not hopeful:
                 continue
             if not self.budget:
-                return replace(self.best, proved=False)
+                return self.best._replace(proved=False)
             count = min(hopeful, EXACT_ROWS, self.budget)
             stack.append(branches.part(count, hopeful))
             rows, paths, parents, tokens, log_probs, totals = branches.part(0, count)
             steps = zip(parents.tolist(), tokens.tolist(), log_probs.tolist(), strict=True)
             paths = [(paths[parent], token, log_prob) for parent, token, log_prob in steps]
             stack.append(self._expand(rows.advance(tokens, parents), paths, totals))
-        return replace(self.best, proved=self.best.ended)
+        return self.best._replace(proved=self.best.ended)
 
     def _expand(self, rows: Rows, paths: list[Path], totals: Float[Tensor, " rows"]) -> Branches:
         """Try ending each path here, and list the other extensions that might yet win."""
@@ -69,7 +81,7 @@ class ExactSearch:
         score = extended[row, EOS].item() / length_divisor(self.config, length)
         if score > self._score_to_beat():
             ending = (paths[row], EOS, log_probs[row, EOS].item())
-            self.best = Hypothesis(*unwind(ending, length), score, ended=True)
+            self.best = Hypothesis(*unwind(ending), score, ended=True)
         extended[:, EOS] = -math.inf
         parents, tokens = (extended > self._total_to_beat(rows)).nonzero(as_tuple=True)
         # One more than the budget can reach is enough to tell that the proof is incomplete.
@@ -85,4 +97,4 @@ class ExactSearch:
         if rows.position + 1 == self.job.end:  # no room is left for eos
             return math.inf
         length = rows.position + 1 - self.job.start
-        return self._score_to_beat() * largest_divisor(self.config, self.job, length)
+        return self._score_to_beat() * largest_divisor(self.config, length, self.job.end - self.job.start)

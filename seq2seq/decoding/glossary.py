@@ -73,31 +73,27 @@ class GlossaryBeam(Beam):
     phrase, nor put one off until it no longer fits.
     """
 
-    def __init__(self, config: DecodingConfig, jobs: list[Job], *, totals_only_fall: bool) -> None:
-        super().__init__(config, totals_only_fall=totals_only_fall)
-        self.progress = [[_progress_after_prefix(job)] * self.size for job in jobs]
+    def __init__(self, config: DecodingConfig, rows: Rows, *, totals_only_fall: bool) -> None:
+        super().__init__(config, rows, totals_only_fall=totals_only_fall)
+        self.progress = [[_progress_after_prefix(job)] * self.size for job in rows.jobs]
 
     def choose(self, scores: Scores, totals: Totals, rows: Rows) -> Choice:
         likeliest = largest(scores, self.size + 1)[1].tolist()  # one more, as eos may be refused
         table, row_totals, width = scores.cpu().numpy(), totals.tolist(), rows.width
         chosen: list[Extension] = []
-        for place, job in enumerate(rows.jobs):
+        for place, (job, (places,)) in enumerate(zip(rows.jobs, self.places.tolist(), strict=True)):
             extensions = []
             for row, progress in enumerate(self.progress[job.index][:width], start=place * width):
                 if row_totals[row] > -math.inf:
                     path = Extension(row_totals[row], row, PAD, progress)
                     extensions += _extend(path, table[row], likeliest[row], job, rows.position)
-            beam = _allocate(extensions)[: self.size - len(job.finished)]
+            beam = _allocate(extensions)[:places]
             beam += [beam[0]._replace(total=-math.inf)] * (self.size - len(beam))
             self.progress[job.index] = [extension.progress for extension in beam]
             chosen += beam
         new_totals, parents, tokens, _ = zip(*chosen, strict=True)
-        device = scores.device
-        return Choice(
-            torch.tensor(tokens, device=device),
-            totals.new_tensor(new_totals),
-            torch.tensor(parents, device=device),
-        )
+        as_indices = self.places.new_tensor
+        return self._counted(Choice(as_indices(tokens), totals.new_tensor(new_totals), as_indices(parents)))
 
 
 def _extend(

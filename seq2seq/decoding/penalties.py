@@ -36,9 +36,7 @@ def ban_(scores: Scores, tokens: Int[Tensor, "rows banned"]) -> Scores:
     """Rule tokens out in place, except in a row that would be left with none."""
     before = scores.gather(1, tokens)
     best = scores.scatter_(1, tokens, -math.inf).amax(-1, keepdim=True)
-    if best.min().item() == -math.inf:
-        scores.scatter_(1, tokens, before.masked_fill_(best > -math.inf, -math.inf))
-    return scores
+    return scores.scatter_(1, tokens, before.masked_fill_(best > -math.inf, -math.inf))
 
 
 class Remembers(Protocol):

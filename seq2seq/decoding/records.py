@@ -1,9 +1,8 @@
 """What goes into a search and what comes out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-
-from seq2seq.tokens import EOS
+from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,7 @@ class Request:
     """The fewest new tokens."""
 
 
-@dataclass(frozen=True)
-class Hypothesis:
+class Hypothesis(NamedTuple):
     tokens: list[int]
     """The new tokens, without the prefix, sos and eos."""
     log_probs: list[float]
@@ -34,22 +32,6 @@ class Hypothesis:
     """True if it reached eos, false if the length limit cut it."""
     proved: bool | None = None
     """Under exact search, whether nothing can score higher."""
-
-
-Path = tuple["Path", int, float] | None
-"""A back-pointer, a token and its log-probability. Paths share their beginnings, so no step copies them."""
-
-
-def unwind(path: Path, length: int) -> tuple[list[int], list[float]]:
-    """A path's last `length` tokens, less any eos, and their log-probabilities."""
-    tokens: list[int] = []
-    log_probs: list[float] = []
-    while path and len(log_probs) < length:
-        path, token, log_prob = path
-        log_probs.append(log_prob)
-        if token != EOS:
-            tokens.append(token)
-    return tokens[::-1], log_probs[::-1]
 
 
 @dataclass
@@ -63,4 +45,3 @@ class Job:
     earliest_eos: int
     end: int
     """The position that no token may take."""
-    finished: list[Hypothesis] = field(default_factory=list)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int, Shaped
 from torch import Tensor
@@ -34,7 +35,8 @@ class Rows(NamedTuple):
         return self.features.shape[0] // len(self.jobs)
 
     def per_row(self, per_job: Sequence[float]) -> Shaped[Tensor, " rows"]:
-        return torch.tensor(per_job, device=self.features.device).repeat_interleave(self.width)
+        values = torch.from_numpy(np.repeat(per_job, self.width))
+        return values.to(self.features.device, non_blocking=True)
 
     def prefix_tokens(self) -> Int[Tensor, " rows"]:
         """The token that each row's prefix dictates here, or -1 past its end."""
@@ -42,15 +44,18 @@ class Rows(NamedTuple):
         return self.per_row([job.request.prefix[at] if at < job.start else -1 for job in self.jobs])
 
     def advance(
-        self, tokens: Int[Tensor, " new"], parents: Int[Tensor, " new"] | None, kept: list[int] | None = None
+        self,
+        tokens: Int[Tensor, " new"],
+        parents: Int[Tensor, " new"] | None,
+        kept: Int[Tensor, " kept"] | None = None,
     ) -> "Rows":
         """Extend row `parents[i]` (row i, if None) by `tokens[i]`. If jobs are dropped, `kept` stay."""
         jobs, state, history = self.jobs, self.state, self.history
         if parents is not None:
-            state = state.select(parents, None if kept is None else parents.new_tensor(kept))
+            state = state.select(parents, kept)
             history = None if history is None else history.index_select(0, parents)
         if kept is not None:
-            jobs = [jobs[place] for place in kept]
+            jobs = [jobs[place] for place in kept.tolist()]
         if history is not None:
             history = torch.cat([history, tokens[:, None]], dim=1)
         step = self.stepper.step(tokens, state)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -43,7 +42,6 @@ class Sample(Strategy):
 
     def __init__(self, samples: int, cut: MassCut | None) -> None:
         self.samples, self.cut = samples, cut
-        self.jobs: list[Job] = []
         self.stream = -1
         self.ahead: Float[Tensor, "jobs samples positions tries"] = torch.empty(0)
 
@@ -53,6 +51,9 @@ class Sample(Strategy):
             parents = torch.arange(len(scores), device=scores.device).repeat_interleave(self.samples)
             scores, totals = scores[parents], totals[parents]
         return Choice(self._draw(scores, self._next_uniforms(rows)).view(-1), totals, parents)
+
+    def keep(self, jobs: Int[Tensor, " kept"]) -> None:
+        self.ahead = self.ahead[jobs]
 
     def _draw(self, scores: Scores, uniforms: Float[Tensor, "rows tries"]) -> Int[Tensor, "rows 1"]:
         if self.cut and uniforms.shape[1] == 1:
@@ -67,11 +68,7 @@ class Sample(Strategy):
         stream, offset = divmod(rows.position, _DRAWN_AHEAD)
         if stream != self.stream:
             self.ahead = _uniforms(rows.jobs, stream, self.samples, _DRAWN_AHEAD, _TRIES)
-            self.ahead = self.ahead.to(rows.features.device)
-        elif len(rows.jobs) < len(self.jobs):
-            live = {job.index for job in rows.jobs}
-            self.ahead = self.ahead[[place for place, job in enumerate(self.jobs) if job.index in live]]
-        self.stream, self.jobs = stream, rows.jobs
+            self.ahead, self.stream = self.ahead.to(rows.features.device), stream
         return self.ahead[:, :, offset].view(-1, _TRIES)
 
 
@@ -82,12 +79,12 @@ class MinimumBayesRisk(Sample):
         super().__init__(config.paths, cut)
         self.n_best, self.utility = config.n_best or 1, utility
 
-    def results(self, job: Job) -> list[Hypothesis]:
-        means = np.mean(np.asarray(self.utility([sample.tokens for sample in job.finished])), axis=1)
+    def results(self, finished: list[Hypothesis]) -> list[Hypothesis]:
+        means = np.mean(np.asarray(self.utility([sample.tokens for sample in finished])), axis=1)
         # Duplicates count as references, but are listed once.
         distinct = {
-            tuple(sample.tokens): replace(sample, score=mean)
-            for sample, mean in zip(job.finished, means.tolist(), strict=True)
+            tuple(sample.tokens): sample._replace(score=mean)
+            for sample, mean in zip(finished, means.tolist(), strict=True)
         }
         return best_first(list(distinct.values()))[: self.n_best]
 
@@ -100,12 +97,12 @@ class StochasticBeam(Strategy):
     """
 
     def __init__(self, config: DecodingConfig, jobs: int, device: torch.device | str) -> None:
-        self.config, self.size = config, config.paths
-        self.log_probs = torch.zeros(jobs, self.size, device=device)  # of each path, unperturbed
+        self.config = config
+        self.size = self.wanted = config.paths
+        self.log_probs = torch.zeros(jobs, 1, device=device)  # of each path, unperturbed
 
     def choose(self, scores: Scores, totals: Totals, rows: Rows) -> Choice:
-        indices = [job.index for job in rows.jobs]
-        log_probs = scores.log_softmax(-1).add_(self.log_probs[indices, : rows.width].view(-1, 1))
+        log_probs = scores.log_softmax(-1).add_(self.log_probs.view(-1, 1))
         uniforms = _uniforms(rows.jobs, rows.position, rows.width, scores.shape[1]).to(scores.device)
         perturbed = log_probs - uniforms.view_as(scores).log_().neg_().clamp_(min=1e-10).log_()
         # The map from G to a total keeps the order within a row, so only a row's best need it.
@@ -115,20 +112,15 @@ class StochasticBeam(Strategy):
         child_totals = (parent - F.softplus(gap)).nan_to_num_(-math.inf, neginf=-math.inf)
         places, totals, parents = best_extensions(child_totals, rows, self.size)
         tokens = tokens[parents, places]
-        chosen = log_probs[parents, tokens].view(len(indices), -1)
-        self.log_probs[indices, : chosen.shape[1]] = chosen
+        self.log_probs = log_probs[parents, tokens].view(len(rows.jobs), -1)
         return Choice(tokens, totals, parents)
 
-    def score(self, total: float, log_probs: list[float]) -> float:
-        return total
+    def keep(self, jobs: Int[Tensor, " kept"]) -> None:
+        self.log_probs = self.log_probs[jobs]
 
-    def is_settled(self, job: Job, best_live_total: float, length: int) -> bool:
-        # No path's total exceeds its parent's.
-        return sum(path.score >= best_live_total for path in job.finished) >= self.size
-
-    def results(self, job: Job) -> list[Hypothesis]:
+    def results(self, finished: list[Hypothesis]) -> list[Hypothesis]:
         drawn = [
-            replace(path, score=sum(path.log_probs) / length_divisor(self.config, len(path.log_probs)))
-            for path in best_first(job.finished)[: self.size]
+            path._replace(score=sum(path.log_probs) / length_divisor(self.config, len(path.log_probs)))
+            for path in finished
         ]
         return best_first(drawn)[: self.config.samples or 1]

@@ -135,7 +135,7 @@ class Scoring:
         rows: Rows,
         tokens: Int[Tensor, " new"],
         parents: Int[Tensor, " new"] | None = None,
-        kept: list[int] | None = None,
+        kept: Int[Tensor, " kept"] | None = None,
     ) -> Rows:
         """`Rows.advance`, with the scorers' states in step."""
         rows = rows.advance(tokens, parents, kept)

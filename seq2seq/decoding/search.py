@@ -8,7 +8,7 @@ from seq2seq.decoding.beam import Beam
 from seq2seq.decoding.config import MAX_TOKENS, DecodingConfig
 from seq2seq.decoding.exact import ExactSearch
 from seq2seq.decoding.glossary import GlossaryBeam
-from seq2seq.decoding.loop import OnChoice, OnToken, Search
+from seq2seq.decoding.loop import OnChoice, OnToken, search
 from seq2seq.decoding.records import Hypothesis, Job, Request
 from seq2seq.decoding.resolving import AMATEUR_OPTIONS
 from seq2seq.decoding.rows import Rows
@@ -46,11 +46,10 @@ def decode(
     never = never_written(allow_unknown)
     jobs = [job_for(index, request, config, never) for index, request in enumerate(requests)]
     scoring = Scoring(config, jobs, torch.tensor(never, device=device))
-    strategy = _strategy(config, stepper, jobs, scoring, utility, device)
     rows = Rows.after_sos(stepper, jobs, device, scoring.needs_history)
     require(rows.features.isfinite().all(), "The model's output is not finite. Train it again.")
-    Search(rows, scoring, strategy, on_token, on_choice).run()
-    results = [strategy.results(job) for job in jobs]
+    strategy = _strategy(config, rows, scoring, utility)
+    results = list(map(strategy.results, search(rows, scoring, strategy, on_token, on_choice)))
     if config.strategy == "exact":
         roots = (scoring.skip_prefixes(rows.only(job.index)) for job in jobs)
         starts = zip(roots, results, strict=True)
@@ -93,25 +92,18 @@ def job_for(index: int, request: Request, config: DecodingConfig, never: list[in
     return Job(index, request, start, start + max(request.min_tokens, config.min_tokens or 0), start + most)
 
 
-def _strategy(
-    config: DecodingConfig,
-    stepper: Stepper,
-    jobs: list[Job],
-    scoring: Scoring,
-    utility: Utility | None,
-    device: torch.device | str,
-) -> Strategy:
+def _strategy(config: DecodingConfig, rows: Rows, scoring: Scoring, utility: Utility | None) -> Strategy:
     match config.strategy:
         case "beam" | "exact":
             # A negative cosine, like an amateur, can make a token's score positive.
-            totals_only_fall = not (has_amateur(stepper) or config.degeneration_penalty)
+            totals_only_fall = not (has_amateur(rows.stepper) or config.degeneration_penalty)
             if scoring.has_glossary:
-                return GlossaryBeam(config, jobs, totals_only_fall=totals_only_fall)
-            return Beam(config, totals_only_fall=totals_only_fall)
+                return GlossaryBeam(config, rows, totals_only_fall=totals_only_fall)
+            return Beam(config, rows, totals_only_fall=totals_only_fall)
         case "sample":
             return Sample(config.paths, scoring.left_to_sampler)
         case "stochastic-beam":
-            return StochasticBeam(config, len(jobs), device)
+            return StochasticBeam(config, len(rows.jobs), rows.features.device)
         case "mbr":
             if utility is None:
                 raise TypeError("mbr needs a utility")

@@ -1,12 +1,14 @@
 """What the search loop asks of a strategy, and the simplest one."""
 
+import math
 from typing import NamedTuple
 
+import numpy as np
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from seq2seq.decoding.ranking import Scores, argmax
-from seq2seq.decoding.records import Hypothesis, Job
+from seq2seq.decoding.records import Hypothesis
 from seq2seq.decoding.rows import Rows
 
 Totals = Float[Tensor, " rows"]
@@ -21,20 +23,29 @@ class Choice(NamedTuple):
 
 
 class Strategy:
+    wanted: float = math.inf
+    """How many of a job's best finished paths are its results."""
+    prefers_ended = False
+    """Whether paths that the length limit cut come after all that ended."""
+
     def choose(self, scores: Scores, totals: Totals, rows: Rows) -> Choice:
         """The next rows, the same number for each job."""
         raise NotImplementedError
 
-    def score(self, total: float, log_probs: list[float]) -> float:
-        """The score of a finished path."""
-        return sum(log_probs)
+    def keep(self, jobs: Int[Tensor, " kept"]) -> None:
+        """Only the jobs at these places go on."""
 
-    def is_settled(self, job: Job, best_live_total: float, length: int) -> bool:
-        """Whether a job's results can no longer change, though it has live paths of this length."""
-        return False
+    def scores(self, totals: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """What finished paths are ranked by."""
+        return totals
 
-    def results(self, job: Job) -> list[Hypothesis]:
-        return best_first(job.finished)
+    def bounds(self, totals: np.ndarray, lengths: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """The best score that each live path could still finish with. No total exceeds its parent's."""
+        return totals
+
+    def results(self, finished: list[Hypothesis]) -> list[Hypothesis]:
+        """A job's outputs. By default, its finished paths ranked by their log-probability."""
+        return best_first([path._replace(score=sum(path.log_probs)) for path in finished])
 
 
 def best_first(hypotheses: list[Hypothesis]) -> list[Hypothesis]:

@@ -7,17 +7,23 @@ import sys
 
 import torch
 
+from seq2seq.console import say
 from seq2seq.errors import UserError, require
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(name: str) -> torch.device:
+    """Only running something shows that a device works: PyTorch lists GPUs that it has no kernels for."""
     try:
         device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError):  # which one depends on the missing backend
-        raise UserError(f"There is no device {name!r} here. Use --device auto, cpu, cuda or mps.") from None
+        torch.ones(1, device=device).add(1).item()
+    except (RuntimeError, AssertionError, ImportError) as error:  # which one depends on the backend
+        cause = str(error).strip().partition("\n")[0]
+        if name != "auto":
+            raise UserError(f"Cannot use {name!r}: {cause}. Give --device auto, cpu, cuda or mps.") from None
+        say(f"Using the CPU, since PyTorch {torch.__version__} cannot run on this GPU: {cause}")
+        return torch.device("cpu")
     return device
 
 

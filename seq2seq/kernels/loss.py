@@ -19,11 +19,12 @@ def linear_cross_entropy(
     bias: Float[Tensor, " vocabulary"],
     targets: Int[Tensor, " tokens"],
     smoothing: float,
+    counted: Float[Tensor, " tokens"] | None = None,
 ) -> tuple[Float[Tensor, ""], Float[Tensor, ""]]:
-    """The summed loss with label smoothing, to train on, and without it, to report."""
+    """The summed loss with label smoothing, to train on, and without it, to report. `counted` masks tokens."""
     features = features.to(compute_dtype(features))
     with torch.autocast(features.device.type, enabled=False):
-        return _LinearCrossEntropy.apply(features, weight, bias, targets, smoothing)
+        return _LinearCrossEntropy.apply(features, weight, bias, targets, smoothing, counted)
 
 
 class _LinearCrossEntropy(torch.autograd.Function):
@@ -31,34 +32,45 @@ class _LinearCrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float
+        ctx: Any,
+        features: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        targets: Tensor,
+        smoothing: float,
+        counted: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         d_features, d_weight, d_bias = torch.empty_like(features), *map(torch.zeros_like, (weight, bias))
-        plain, margin = bias.new_zeros(()), bias.new_zeros(())
+        log_probs, leads = bias.new_zeros(2, len(targets))
         weight, bias = weight.to(features.dtype), bias.to(features.dtype)
         rows = max(_FEWEST_ROWS, (_CPU_CHUNK if features.is_cpu else _GPU_CHUNK) // len(bias))
-        parts = (tensor.split(rows) for tensor in (features, targets[:, None], d_features))
-        for x, target, d_x in zip(*parts, strict=True):
+        for start in range(0, len(targets), rows):
+            chunk = slice(start, start + rows)
+            x, target = features[chunk], targets[chunk, None]
             logits = torch.addmm(bias, x, weight.t())
             if smoothing:  # smoothing adds this much of the target's lead over the mean logit
-                lead = logits.gather(1, target)[:, 0] - logits.mean(1)
-                margin += lead.sum(dtype=margin.dtype)
+                leads[chunk] = logits.gather(1, target)[:, 0] - logits.mean(1)
             # In float16, a rare token's probability would round to 0.
             p = logits.softmax(-1, torch.float32 if x.dtype == torch.float16 else None)
-            p_target = p.gather(1, target).to(plain.dtype)
-            plain -= p_target.clamp(min=torch.finfo(p.dtype).tiny).log().sum()
+            p_target = p.gather(1, target).to(log_probs.dtype)
+            log_probs[chunk] = p_target[:, 0].clamp(min=torch.finfo(p.dtype).tiny).log()
             p.scatter_(1, target, (p_target - (1 - smoothing)).to(p.dtype))
             if smoothing:
                 p -= smoothing / len(bias)
             p = p.to(x.dtype)
-            torch.mm(p, weight, out=d_x)
+            if counted is not None:
+                p *= counted[chunk, None].to(p.dtype)
+            torch.mm(p, weight, out=d_features[chunk])
             d_weight += p.t() @ x
             d_bias += p.sum(0)
+        if counted is not None:
+            log_probs, leads = log_probs * counted, leads * counted
+        plain = -log_probs.sum()
         ctx.save_for_backward(d_features, d_weight, d_bias)
         ctx.mark_non_differentiable(plain)
-        return plain + smoothing * margin, plain
+        return plain + smoothing * leads.sum(), plain
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, incoming: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        return *(gradient * incoming for gradient in ctx.saved_tensors), None, None
+        return *(gradient * incoming for gradient in ctx.saved_tensors), None, None, None

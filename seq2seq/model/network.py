@@ -82,7 +82,7 @@ class Seq2Seq(nn.Module):
         """The summed cross-entropy with label smoothing and without, and the state to carry."""
         features, carried = self.teacher_forced(batch, carried)
         losses = linear_cross_entropy(
-            features, self.output.weight, self.output.bias, batch.targets, smoothing
+            features, self.output.weight, self.output.bias, batch.targets, smoothing, batch.counted
         )
         return *losses, carried
 

@@ -1,13 +1,14 @@
 """One update: teacher forcing, cross-entropy, BPTT and a step of the optimiser."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
+from seq2seq.batch import Batch
 from seq2seq.data.batching import Batches, Plan
 from seq2seq.kernels import hardware
+from seq2seq.kernels.graphs import Graphed
 from seq2seq.model.network import Carried, Seq2Seq
 from seq2seq.training.config import TrainingConfig
 from seq2seq.training.optimizer import Optimizer
@@ -23,34 +24,55 @@ class Learner:
     def __init__(self, network: Seq2Seq, batches: Batches, config: TrainingConfig, team: Team) -> None:
         self.network, self.batches, self.config, self.team = network, batches, config, team
         self.device = network.embedding.weight.device
-        self.forward = team.in_parallel(network)
+        if team.size > 1:
+            for weight in network.parameters():
+                dist.broadcast(weight.detach(), 0)
         self.optimizer = Optimizer(network, config)
         self.random = network.dropout.generator = torch.Generator(self.device)
+        self.backpropagate = Graphed(self._backpropagate, self.device, self.random)
         self.carried: list[Carried] = [()] * config.accumulate
         """For each part, the decoder's state at the end of the last batch."""
 
     def update(self, plan: Plan, step: int, learning_rate: float) -> tuple[Tensor, Tensor]:
         """Returns this process's summed loss and the gradient's norm, both still on the device."""
-        config, team = self.config, self.team
-        # The team's gradients are averaged, so this makes the loss a mean over all of the batch's tokens.
-        weight = self.optimizer.loss_scale * (team.size / plan.tokens)
+        config, team, rate = self.config, self.team, self.network.dropout.rate
         sampling = config.scheduled_sampling * min(1.0, step / _SAMPLING_RAMP)
         total = torch.zeros((), device=self.device)
         for index in range(config.accumulate):
             part = team.rank * config.accumulate + index
-            batch = self.batches.build(plan.part(part, team.size * config.accumulate)).to(self.device)
+            batch = self.batches.build(plan.part(part, team.size * config.accumulate))
+            batch = (batch.rounded() if self.backpropagate.enabled else batch).to(self.device)
+            carried = self.carried[index] if batch.continues else ()
             self._seed(step, part)
-            with hardware.autocast(self.device, config.precision):
-                batch = with_own_tokens(self.network, batch, self.carried[index], sampling)
-            waits = team.size > 1 and index + 1 < config.accumulate
-            with self.forward.no_sync() if waits else nullcontext():  # type: ignore[operator]
-                with hardware.autocast(self.device, config.precision):
-                    loss, plain, state = self.forward(batch, self.carried[index], config.label_smoothing)
-                (loss * weight).backward()
-            # Detaching is what truncates BPTT.
-            self.carried[index] = tuple(tuple(v.detach().nan_to_num() for v in layer) for layer in state)
-            total += plain
+            loss, self.carried[index] = self.backpropagate(
+                batch, carried, 1 / plan.tokens, float(rate), sampling
+            )
+            total += loss
+        self.network.dropout.rate = rate
+        if team.size > 1:
+            gradients = [p.grad for p in self.network.parameters() if p.grad is not None]
+            flat = torch.cat([gradient.flatten() for gradient in gradients])
+            dist.all_reduce(flat)
+            for gradient, summed in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
+                gradient.copy_(summed.view_as(gradient))
         return total, self.optimizer.step(step, learning_rate)
+
+    def _backpropagate(
+        self, batch: Batch, carried: Carried, share: float, dropout: float, sampling: float
+    ) -> tuple[Tensor, Carried]:
+        """Add a batch's gradient to the weights' own. `share` is what each token's loss counts for."""
+        self.network.dropout.rate = dropout
+        with hardware.autocast(self.device, self.config.precision):
+            if self.config.scheduled_sampling:
+                batch = with_own_tokens(self.network, batch, carried, sampling)
+        with hardware.autocast(self.device, self.config.precision):
+            smoothed, loss, state = self.network(batch, carried, self.config.label_smoothing)
+        # A graph's branches run at once, so none may free what another still reads.
+        (smoothed * (self.optimizer.loss_scale * share)).backward(retain_graph=self.backpropagate.enabled)
+        if batch.source is not None:
+            return loss, ()
+        # Detaching is what truncates BPTT.
+        return loss, tuple(tuple(vector.detach().nan_to_num() for vector in layer) for layer in state)
 
     def _seed(self, step: int, part: int) -> None:
         """Dropout depends on the step alone, so there is no random state to save."""

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from seq2seq.kernels.graphs import Graphed, side_by_side
 from seq2seq.model.network import Seq2Seq
 from seq2seq.training.config import TrainingConfig
 
@@ -15,7 +17,6 @@ _MOMENTUM, _SQUARES_DECAY, _GRAM_DECAY = 0.8, 0.98, 0.9
 _ADAM_RMS = 0.2  # the usual size of Adam's update, so that one learning rate serves both rules
 _EARLY_STEPS, _REFRESH_EVERY, _MEASURE_EVERY = 8, 16, 2
 _DAMPING = 1e-4
-_NEWTON_STEPS = 20
 
 
 class Whitened(torch.optim.Optimizer):
@@ -30,52 +31,57 @@ class Whitened(torch.optim.Optimizer):
     """1 if the step is to be skipped, as torch.amp.GradScaler tells a fused optimiser."""
 
     def __init__(self, matrices: Iterable[Tensor], weight_decay: float, in_bfloat16: bool) -> None:
-        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay, "step": 0})
+        super().__init__(
+            matrices, {"lr": 0.0, "weight_decay": weight_decay, "measure": True, "refresh": True}
+        )
         self.dtype = torch.bfloat16 if in_bfloat16 else torch.float32
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        measure, refresh = (
-            group["step"] <= _EARLY_STEPS or group["step"] % every == 0
-            for every in (_MEASURE_EVERY, _REFRESH_EVERY)
-        )
+        weights = group["params"]
         taken = 1 - self.found_inf  # 0 leaves everything as it was, without asking the device
-        for weight in group["params"]:
-            state, gradient = self.state[weight], weight.grad.nan_to_num_(0, 0, 0)
-            if not state:
-                state["momentum"] = torch.zeros_like(weight)
-                state["gram"] = weight.new_zeros(weight.shape[1], weight.shape[1])
-            if measure:
-                rounded = gradient.to(self.dtype)
-                state["gram"].lerp_((rounded.t() @ rounded).float(), (1 - _GRAM_DECAY) * taken)
-            if refresh:
-                state["root"] = _inverse_root(state["gram"])
-            state["momentum"].lerp_(gradient, (1 - _MOMENTUM) * taken)
-            ahead = gradient.lerp_(state["momentum"], _MOMENTUM)  # Nesterov's momentum
-            update = (ahead.to(self.dtype) @ state["root"].to(self.dtype)).float()
-            rate, rms = group["lr"] * taken, (update.flatten().dot(update.flatten()) / update.numel()).sqrt()
-            weight.mul_(1 - rate * group["weight_decay"])
-            weight.addcmul_(update, -rate * _ADAM_RMS / rms.clamp(min=1e-20))
+        side_by_side(partial(self._observe, weight, taken, group["measure"]) for weight in weights)
+        if group["refresh"]:
+            for size in {weight.shape[1] for weight in weights}:  # a GPU takes a stack in the time of one
+                states = [self.state[weight] for weight in weights if weight.shape[1] == size]
+                roots = inverse_roots(torch.stack([state["gram"] for state in states]))
+                for state, root in zip(states, roots, strict=True):
+                    state["root"].copy_(root)
+        rate = group["lr"] * taken
+        side_by_side(partial(self._update, weight, rate, group["weight_decay"]) for weight in weights)
+
+    def _observe(self, weight: Any, taken: Tensor, measure: bool) -> None:
+        state, gradient = self.state[weight], weight.grad.nan_to_num_(0, 0, 0)
+        if not state:
+            state["momentum"] = torch.zeros_like(weight)
+            state["gram"], state["root"] = (
+                weight.new_zeros(weight.shape[1], weight.shape[1]) for _ in range(2)
+            )
+        if measure:
+            rounded = gradient.to(self.dtype)
+            state["gram"].lerp_((rounded.t() @ rounded).float(), (1 - _GRAM_DECAY) * taken)
+        state["momentum"].lerp_(gradient, (1 - _MOMENTUM) * taken)
+
+    def _update(self, weight: Any, rate: Tensor, decay: float) -> None:
+        state = self.state[weight]
+        ahead = weight.grad.lerp_(state["momentum"], _MOMENTUM)  # Nesterov's momentum
+        update = (ahead.to(self.dtype) @ state["root"].to(self.dtype)).float()
+        rms = (update.flatten().dot(update.flatten()) / update.numel()).sqrt()
+        weight.mul_(1 - rate * decay)
+        weight.addcmul_(update, -rate * _ADAM_RMS / rms.clamp(min=1e-20))
 
 
-def _inverse_root(gram: Float[Tensor, "size size"]) -> Float[Tensor, "size size"]:
-    """Up to a constant factor. eigh is the quicker on a CPU, but would make a GPU wait."""
-    identity = torch.eye(len(gram), device=gram.device)
-    damped = gram / gram.diagonal().mean().clamp(min=1e-30) + _DAMPING * identity
-    if not gram.is_cpu:
-        return _newton_schulz(damped, identity)
-    values, vectors = torch.linalg.eigh(damped)
-    return (vectors * values.clamp(min=_DAMPING).rsqrt()) @ vectors.t()
+def inverse_roots(grams: Float[Tensor, "count size size"]) -> Float[Tensor, "count size size"]:
+    """Each up to a constant factor.
 
-
-def _newton_schulz(matrix: Tensor, identity: Tensor) -> Tensor:
-    """The coupled iteration, in which `root` and `inverse` tend to the matrix's ½ and -½ powers."""
-    root, inverse = matrix / matrix.norm(), identity
-    for _ in range(_NEWTON_STEPS):
-        correction = torch.addmm(identity, inverse, root, beta=1.5, alpha=-0.5)
-        root, inverse = root @ correction, correction @ inverse
-    return inverse
+    Rounding to bfloat16 or TF32 leaves negative eigenvalues. They are clamped here, where an iteration such as
+    Newton-Schulz would diverge on them.
+    """
+    means = grams.diagonal(dim1=1, dim2=2).mean(1)[:, None, None]
+    damped = grams / means.clamp(min=1e-30) + _DAMPING * torch.eye(grams.shape[1], device=grams.device)
+    values, vectors = torch.linalg.eigh(damped.cpu() if grams.is_mps else damped)
+    return (vectors * values.clamp(min=_DAMPING).rsqrt()[:, None]) @ vectors.mT
 
 
 class Optimizer:
@@ -91,37 +97,50 @@ class Optimizer:
             {"params": [p for p in rest if p.ndim > 1], "weight_decay": decay},
             {"params": [p for p in rest if p.ndim == 1], "weight_decay": 0.0},
         ]
+        self.update = Graphed(self._update, self.parameters[0].device)
         self.rules: list[Any] = [
             torch.optim.SGD(groups, fused=True)
             if config.optimizer == "sgd"
-            else torch.optim.AdamW(groups, betas=(_MOMENTUM, _SQUARES_DECAY), fused=True)
+            else torch.optim.AdamW(
+                groups, betas=(_MOMENTUM, _SQUARES_DECAY), fused=True, capturable=self.update.enabled
+            )
         ]
         if matrices:
-            # Newton-Schulz diverges on the negative eigenvalues that rounding to bfloat16 leaves.
-            in_bfloat16 = config.precision == "bfloat16" and matrices[0].is_cpu
-            self.rules.append(Whitened(matrices, decay, in_bfloat16))
+            self.rules.append(Whitened(matrices, decay, in_bfloat16=config.precision == "bfloat16"))
         self.scales_loss = config.precision == "float16"
         self.loss_scale = self.parameters[0].new_tensor(1024.0 if self.scales_loss else 1.0)
         """Keeps float16 gradients from underflowing."""
         self.skipped = self.parameters[0].new_zeros(())
         """How many updates in a row were not finite."""
+        self.gradient_norms = self.parameters[0].new_zeros(len(self.parameters))
+        """Each parameter's, at the last update and before clipping."""
 
     def step(self, step: int, learning_rate: float) -> Float[Tensor, ""]:
         """Update the weights, unless the gradient is not finite. Returns its norm before clipping."""
-        gradients = [p.grad for p in self.parameters if p.grad is not None]
-        norm = nn.utils.get_total_norm(gradients) / self.loss_scale
+        measure, refresh = (step <= _EARLY_STEPS or step % n == 0 for n in (_MEASURE_EVERY, _REFRESH_EVERY))
+        update = self._update if refresh else self.update  # eigh waits for the device, which no graph can
+        return update(float(learning_rate), measure, refresh)
+
+    def _update(self, learning_rate: float, measure: bool, refresh: bool) -> Float[Tensor, ""]:
+        for parameter in self.parameters:
+            if parameter.grad is None:  # the loss does not depend on it
+                parameter.grad = torch.zeros_like(parameter)
+        gradients: list[Any] = [parameter.grad for parameter in self.parameters]
+        norms = torch.stack(torch._foreach_norm(gradients))
+        torch.div(norms, self.loss_scale, out=self.gradient_norms)
+        norm = norms.norm() / self.loss_scale
         failed = norm.isfinite().logical_not().float()
         torch._foreach_div_(gradients, self.loss_scale * (norm / self.clip).clamp(min=1))
         for rule in self.rules:
             rule.found_inf = failed
             for group in rule.param_groups:
-                group.update(lr=learning_rate, step=step)
+                group.update(lr=learning_rate, measure=measure, refresh=refresh)
             if not (failed.is_mps and failed.item()):  # there, AdamW may not heed found_inf
                 rule.step()
-            rule.zero_grad()
-        self.skipped = (self.skipped + 1) * failed
+            rule.zero_grad(set_to_none=not self.update.enabled)  # graphs need the gradients to stay in place
+        self.skipped.add_(1).mul_(failed)
         if self.scales_loss:
-            self.loss_scale = self.loss_scale * torch.where(failed > 0, 0.5, 1.0005)
+            self.loss_scale.mul_(torch.where(failed > 0, 0.5, 1.0005))
         return norm
 
     def state(self) -> dict[str, Tensor]:

@@ -1,7 +1,5 @@
 """Lets the decoder train on its own mistakes (Bengio et al. 2015)."""
 
-from dataclasses import replace
-
 import torch
 
 from seq2seq.batch import Batch
@@ -10,14 +8,12 @@ from seq2seq.tokens import EOS
 
 
 @torch.no_grad()
-def with_own_tokens(network: Seq2Seq, batch: Batch, carried: Carried, rate: float) -> Batch:
+def with_own_tokens(network: Seq2Seq, batch: Batch, carried: Carried, rate: float | torch.Tensor) -> Batch:
     """At each step, a coin decides whether the decoder is fed the true token or its own likeliest.
 
     No gradient flows through a choice of token. So this pass only settles the inputs, step by step, and
     the update then unrolls over them as fast as it does under teacher forcing.
     """
-    if not rate:
-        return batch
     inputs = batch.inputs.clone()
     coins = torch.rand(inputs.shape, device=inputs.device, generator=network.dropout.generator) < rate
     coins &= inputs > EOS  # sos and padding stay
@@ -28,4 +24,4 @@ def with_own_tokens(network: Seq2Seq, batch: Batch, carried: Carried, rate: floa
         own = network.output(features).argmax(-1)
         inputs[time] = torch.where(coins[time] & (own > EOS), own, inputs[time])  # eos is never fed
     network.train()
-    return replace(batch, inputs=inputs)
+    return batch._replace(inputs=inputs)

@@ -66,7 +66,7 @@ def test_stopping_early_equals_running_to_the_limit(penalty, n_best, monkeypatch
         return [texts(run(toy, 20, beam=8, n_best=n_best, min_tokens=2, **penalty)) for toy in toys]
 
     early = outputs()
-    monkeypatch.setattr(Beam, "is_settled", lambda *_: False)
+    monkeypatch.setattr(Beam, "bounds", lambda *_: math.inf)
     assert early == outputs()
 
 

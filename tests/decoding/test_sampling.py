@@ -102,7 +102,7 @@ def test_stochastic_beam_samples_without_replacement():
 
 def test_stochastic_beam_stops_early_without_loss(monkeypatch):
     early = run(Toy(range(20)), 12, strategy="stochastic-beam", samples=3)
-    monkeypatch.setattr(StochasticBeam, "is_settled", lambda *_: False)
+    monkeypatch.setattr(StochasticBeam, "bounds", lambda *_: math.inf)
     assert texts(early) == texts(run(Toy(range(20)), 12, strategy="stochastic-beam", samples=3))
 
 

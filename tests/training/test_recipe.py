@@ -90,7 +90,7 @@ def network_and_batch(device):
 
 def test_scheduled_sampling_tosses_a_coin_for_each_token(network_and_batch):
     network, batch = network_and_batch
-    assert with_own_tokens(network, batch, (), 0.0) is batch
+    assert torch.equal(with_own_tokens(network, batch, (), 0.0).inputs, batch.inputs)
     mixed = with_own_tokens(network, batch, (), 0.3)
     changed, is_word = mixed.inputs != batch.inputs, batch.inputs > EOS
     assert changed[is_word].float().mean().item() == pytest.approx(0.3, abs=0.05)

@@ -13,11 +13,10 @@ from seq2seq.data.prepare import prepare
 from seq2seq.inference.saved import SavedModel
 from seq2seq.model.config import ModelConfig
 from seq2seq.model.network import Seq2Seq
-from seq2seq.training import optimizer
 from seq2seq.training.config import TrainingConfig
 from seq2seq.training.first_weights import start_from_counts
 from seq2seq.training.folder import RunFolder
-from seq2seq.training.optimizer import Optimizer, Whitened
+from seq2seq.training.optimizer import Optimizer, Whitened, inverse_roots
 from seq2seq.training.schedule import Progress, Schedule
 
 
@@ -112,16 +111,15 @@ def test_whitening_makes_an_ill_conditioned_update_orthogonal():
     assert torch.linalg.cond(weight) < 1.05 and weight.square().mean().sqrt().item() == pytest.approx(0.2)
 
 
-@pytest.mark.parametrize("rank", [1, 40, 2000])
-def test_the_gpus_inverse_root_equals_the_cpus(rank):
-    torch.manual_seed(0)
-    gradient = torch.randn(rank, 256) * torch.logspace(-2, 0, 256)
-    gram, identity = gradient.t() @ gradient, torch.eye(256)
-    iterated = optimizer._newton_schulz(
-        gram / gram.diagonal().mean() + optimizer._DAMPING * identity, identity
-    )
-    exact = optimizer._inverse_root(gram)
-    assert (iterated / iterated.norm() - exact / exact.norm()).norm() < 0.05
+@pytest.mark.parametrize("rank", [1, 40])
+@pytest.mark.parametrize("rounding", [torch.float16, torch.bfloat16])  # float16 has TF32's mantissa
+def test_the_inverse_root_survives_the_negative_eigenvalues_that_rounding_leaves(rank, rounding, device):
+    gradient = torch.randn(rank, 256, device=device) * torch.logspace(-2, 0, 256, device=device)
+    gram = (gradient.t() @ gradient).to(rounding).float()
+    assert torch.linalg.eigvalsh(gram)[0] < -1e-4 * gram.diagonal().mean()
+    (root,) = inverse_roots(gram[None])
+    assert root.isfinite().all() and torch.linalg.eigvalsh(root.double())[0] > 0
+    assert torch.linalg.cond(gradient @ root) <= torch.linalg.cond(gradient)
 
 
 @pytest.mark.parametrize("poison", [math.nan, math.inf])
