@@ -1,4 +1,6 @@
-"""The one error that users are meant to see."""
+"""Errors and messages for the user."""
+
+import sys
 
 
 class UserError(ValueError):
@@ -13,3 +15,8 @@ def require(condition: object, message: str) -> None:
 def flag(option: str) -> str:
     """An option's name as it is typed on the command line."""
     return "--" + option.replace("_", "-")
+
+
+def say(message: object) -> None:
+    """Print to standard error, since standard output is for results."""
+    print(message, file=sys.stderr, flush=True)

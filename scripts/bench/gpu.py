@@ -21,9 +21,10 @@ from torch.nn import functional as F
 from training import WARM_UP, learner_for, tokens_per_second
 
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.decoding.search import Request, decode
-from seq2seq.kernels import hardware
-from seq2seq.model.network import BoundNetwork, Seq2Seq
+from seq2seq.decoding.decode import decode
+from seq2seq.decoding.search import Request
+from seq2seq.kernels.device import autocast
+from seq2seq.model.seq2seq import BoundNetwork, Seq2Seq
 from seq2seq.tokens import PAD, SOS
 from seq2seq.training.learner import Learner
 
@@ -80,7 +81,7 @@ def baseline_tokens_per_second(baseline: Baseline, learner: Learner, steps: int)
     for step, plan in enumerate(plans):
         batch = learner.batches.build(plan).to(device)
         assert batch.source is not None
-        with hardware.autocast(device, precision):
+        with autocast(device, precision):
             logits, _ = baseline.decode(batch.inputs, *baseline.encode(batch.source), None)
             loss = F.cross_entropy(logits.flatten(0, 1)[batch.positions], batch.targets, label_smoothing=0.1)
         scaler.scale(loss).backward()

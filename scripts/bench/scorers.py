@@ -9,7 +9,7 @@ import torch
 import transformers as hf
 from torch import Tensor
 
-from seq2seq.decoding import penalties, truncation
+from seq2seq.decoding import logits, truncation
 from seq2seq.tokens import EOS
 
 HISTORY = 50
@@ -28,14 +28,14 @@ def scorers(history: Tensor) -> dict[str, tuple[Callable[[Tensor], Tensor], Call
         "epsilon 3e-4": (lambda s: truncation.epsilon(s, 3e-4), hf.EpsilonLogitsWarper(3e-4)),
         "eta 1e-3": (lambda s: truncation.eta(s, 1e-3), hf.EtaLogitsWarper(1e-3)),
         "repetition 1.2": (
-            lambda s: penalties.penalise_repeats(s, history, 1.2),
+            lambda s: logits.penalise_repeats(s, history, 1.2),
             hf.RepetitionPenaltyLogitsProcessor(1.2),
         ),
         "no-repeat 3-gram": (
-            lambda s: penalties.ban_(s, penalties.repeating_tokens(history, 3)),
+            lambda s: logits.ban_(s, logits.repeating_tokens(history, 3)),
             hf.NoRepeatNGramLogitsProcessor(3),
         ),
-        "minimum length": (lambda s: penalties.ban_(s, eos), hf.MinLengthLogitsProcessor(HISTORY + 1, EOS)),
+        "minimum length": (lambda s: logits.ban_(s, eos), hf.MinLengthLogitsProcessor(HISTORY + 1, EOS)),
     }
 
 

@@ -11,9 +11,8 @@ from typing import Annotated, Any, TypeVar
 
 import tyro
 
-from seq2seq.console import say
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.errors import flag, require
+from seq2seq.errors import flag, require, say
 from seq2seq.files import user_path
 from seq2seq.inference.card import Card, Kind, newest_model
 from seq2seq.inference.config import RuntimeConfig

@@ -6,8 +6,7 @@ import os
 import sys
 import time
 
-from seq2seq.console import say
-from seq2seq.errors import UserError
+from seq2seq.errors import UserError, say
 
 STARTED = time.monotonic()
 """A budget in minutes counts from here, before torch is imported."""

@@ -9,8 +9,7 @@ from typing import get_args
 import tyro
 
 from seq2seq.cli.arguments import parse, quick_imports
-from seq2seq.console import say
-from seq2seq.errors import UserError, require
+from seq2seq.errors import UserError, require, say
 from seq2seq.files import user_path
 from seq2seq.inference.card import CHECKPOINTS, Card, Kind, newest_model
 from seq2seq.inference.config import RuntimeConfig

@@ -9,9 +9,8 @@ import tyro
 
 from seq2seq.cli.arguments import ModelOptions, as_typed, parse
 from seq2seq.cli.streams import answer, chunks, destination, standard_input
-from seq2seq.console import say
 from seq2seq.data.lines import one_line, read_lines
-from seq2seq.errors import require
+from seq2seq.errors import require, say
 from seq2seq.inference.glossary import Glossary
 
 if TYPE_CHECKING:

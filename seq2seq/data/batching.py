@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from seq2seq.batch import Batch
 from seq2seq.data.examples import Examples, Sequences
 from seq2seq.tokens import EOS, PAD, SOS
+from seq2seq.types import Batch
 
 LONGEST_SPAN = 4096
 """A longer line starts afresh after this many tokens, so that it can fill several rows of a batch."""

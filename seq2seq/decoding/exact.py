@@ -9,16 +9,15 @@ from torch import Tensor
 
 from seq2seq.decoding.beam import largest_divisor, length_divisor
 from seq2seq.decoding.config import EXACT_ROWS, DecodingConfig
-from seq2seq.decoding.records import Hypothesis
-from seq2seq.decoding.rows import Rows
-from seq2seq.decoding.scoring import Scoring
+from seq2seq.decoding.logits import LogitsProcessors
+from seq2seq.decoding.search import Hypothesis, Rows
 from seq2seq.tokens import EOS
 
-Path = tuple["Path", int, float] | None
+Node = tuple["Node", int, float] | None
 """A back-pointer, a token and its log-probability."""
 
 
-def unwind(path: Path) -> tuple[list[int], list[float]]:
+def unwind(path: Node) -> tuple[list[int], list[float]]:
     """An ended path's tokens without eos, and its log-probabilities."""
     tokens, log_probs = [], []
     while path:
@@ -32,14 +31,14 @@ class Branches(NamedTuple):
     """Extensions of some rows that are still to be searched, best first."""
 
     rows: Rows
-    paths: list[Path]
+    paths: list[Node]
     parents: Int[Tensor, " branches"]
     tokens: Int[Tensor, " branches"]
     log_probs: Float[Tensor, " branches"]
-    totals: Float[Tensor, " branches"]
+    beam_scores: Float[Tensor, " branches"]
 
     def part(self, start: int, stop: int) -> "Branches":
-        columns = (self.parents, self.tokens, self.log_probs, self.totals)
+        columns = (self.parents, self.tokens, self.log_probs, self.beam_scores)
         return Branches(self.rows, self.paths, *(column[start:stop] for column in columns))
 
 
@@ -49,34 +48,36 @@ class ExactSearch:
     A path's total can only fall as it grows, so one that cannot beat the best ended path is dropped.
     """
 
-    def __init__(self, root: Rows, scoring: Scoring, config: DecodingConfig, best: Hypothesis) -> None:
-        self.root, self.scoring, self.config, self.best = root, scoring, config, best
-        self.job = root.jobs[0]
+    def __init__(
+        self, root: Rows, processors: LogitsProcessors, config: DecodingConfig, best: Hypothesis
+    ) -> None:
+        self.root, self.processors, self.config, self.best = root, processors, config, best
+        self.request = root.requests[0]
         self.budget = config.exact_cap or 0
 
     def run(self) -> Hypothesis:
         stack = [self._expand(self.root, [None], torch.zeros(1, device=self.root.features.device))]
         while stack:
             branches = stack.pop()
-            hopeful = int((branches.totals > self._total_to_beat(branches.rows)).sum())
+            hopeful = int((branches.beam_scores > self._total_to_beat(branches.rows)).sum())
             if not hopeful:
                 continue
             if not self.budget:
                 return self.best._replace(proved=False)
             count = min(hopeful, EXACT_ROWS, self.budget)
             stack.append(branches.part(count, hopeful))
-            rows, paths, parents, tokens, log_probs, totals = branches.part(0, count)
+            rows, paths, parents, tokens, log_probs, beam_scores = branches.part(0, count)
             steps = zip(parents.tolist(), tokens.tolist(), log_probs.tolist(), strict=True)
             paths = [(paths[parent], token, log_prob) for parent, token, log_prob in steps]
-            stack.append(self._expand(rows.advance(tokens, parents), paths, totals))
+            stack.append(self._expand(rows.advance(tokens, parents), paths, beam_scores))
         return self.best._replace(proved=self.best.ended)
 
-    def _expand(self, rows: Rows, paths: list[Path], totals: Float[Tensor, " rows"]) -> Branches:
+    def _expand(self, rows: Rows, paths: list[Node], beam_scores: Float[Tensor, " rows"]) -> Branches:
         """Try ending each path here, and list the other extensions that might yet win."""
         self.budget -= len(paths)
-        log_probs, scores = self.scoring(rows)
-        extended = scores + totals[:, None]
-        length = rows.position + 1 - self.job.start
+        log_probs, scores = self.processors(rows)
+        extended = scores + beam_scores[:, None]
+        length = rows.position + 1 - self.request.start
         row = int(extended[:, EOS].argmax())
         score = extended[row, EOS].item() / length_divisor(self.config, length)
         if score > self._score_to_beat():
@@ -85,16 +86,16 @@ class ExactSearch:
         extended[:, EOS] = -math.inf
         parents, tokens = (extended > self._total_to_beat(rows)).nonzero(as_tuple=True)
         # One more than the budget can reach is enough to tell that the proof is incomplete.
-        totals, order = extended[parents, tokens].topk(min(len(tokens), self.budget + 1))
+        beam_scores, order = extended[parents, tokens].topk(min(len(tokens), self.budget + 1))
         parents, tokens = parents[order], tokens[order]
-        return Branches(rows, paths, parents, tokens, log_probs[parents, tokens], totals)
+        return Branches(rows, paths, parents, tokens, log_probs[parents, tokens], beam_scores)
 
     def _score_to_beat(self) -> float:
         return self.best.score if self.best.ended else -math.inf
 
     def _total_to_beat(self, rows: Rows) -> float:
         """What an extension of these rows must exceed to stand a chance."""
-        if rows.position + 1 == self.job.end:  # no room is left for eos
+        if rows.position + 1 == self.request.end:  # no room is left for eos
             return math.inf
-        length = rows.position + 1 - self.job.start
-        return self._score_to_beat() * largest_divisor(self.config, length, self.job.end - self.job.start)
+        length = rows.position + 1 - self.request.start
+        return self._score_to_beat() * largest_divisor(self.config, length, self.request.max_tokens)

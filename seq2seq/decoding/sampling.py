@@ -12,11 +12,9 @@ from torch.nn import functional as F
 
 from seq2seq.decoding.beam import best_extensions, length_divisor
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.decoding.ranking import Scores, first_reaching, largest
-from seq2seq.decoding.records import Hypothesis, Job
-from seq2seq.decoding.rows import Rows
-from seq2seq.decoding.strategy import Choice, Strategy, Totals, best_first
+from seq2seq.decoding.search import BeamScores, Choice, Hypothesis, Request, Rows, Strategy, best_first
 from seq2seq.decoding.truncation import MassCut
+from seq2seq.kernels.topk import Scores, first_reaching, largest
 
 Utility = Callable[[list[list[int]]], ArrayLike]
 """From outputs to a square matrix: how good each one (row) is if another (column) is the reference."""
@@ -25,11 +23,11 @@ _DRAWN_AHEAD = 64  # positions
 _TRIES = 4
 
 
-def _uniforms(jobs: list[Job], stream: int, *shape: int) -> Float[Tensor, "jobs *shape"]:
-    """Numbers in (0, 1] from one of each job's own streams."""
-    numbers = np.empty((len(jobs), *shape), np.float32)
-    for job, own in zip(jobs, numbers, strict=True):
-        np.random.default_rng([stream, job.request.seed % 2**64]).random(dtype=np.float32, out=own)
+def _uniforms(requests: list[Request], stream: int, *shape: int) -> Float[Tensor, "requests *shape"]:
+    """Numbers in (0, 1] from one of each request's own streams."""
+    numbers = np.empty((len(requests), *shape), np.float32)
+    for request, own in zip(requests, numbers, strict=True):
+        np.random.default_rng([stream, request.seed % 2**64]).random(dtype=np.float32, out=own)
     return 1 - torch.from_numpy(numbers)
 
 
@@ -43,17 +41,17 @@ class Sample(Strategy):
     def __init__(self, samples: int, cut: MassCut | None) -> None:
         self.samples, self.cut = samples, cut
         self.stream = -1
-        self.ahead: Float[Tensor, "jobs samples positions tries"] = torch.empty(0)
+        self.ahead: Float[Tensor, "requests samples positions tries"] = torch.empty(0)
 
-    def choose(self, scores: Scores, totals: Totals, rows: Rows) -> Choice:
+    def choose(self, scores: Scores, beam_scores: BeamScores, rows: Rows) -> Choice:
         parents = None
         if rows.width < self.samples:
             parents = torch.arange(len(scores), device=scores.device).repeat_interleave(self.samples)
-            scores, totals = scores[parents], totals[parents]
-        return Choice(self._draw(scores, self._next_uniforms(rows)).view(-1), totals, parents)
+            scores, beam_scores = scores[parents], beam_scores[parents]
+        return Choice(self._draw(scores, self._next_uniforms(rows)).view(-1), beam_scores, parents)
 
-    def keep(self, jobs: Int[Tensor, " kept"]) -> None:
-        self.ahead = self.ahead[jobs]
+    def keep(self, requests: Int[Tensor, " kept"]) -> None:
+        self.ahead = self.ahead[requests]
 
     def _draw(self, scores: Scores, uniforms: Float[Tensor, "rows tries"]) -> Int[Tensor, "rows 1"]:
         if self.cut and uniforms.shape[1] == 1:
@@ -67,7 +65,7 @@ class Sample(Strategy):
     def _next_uniforms(self, rows: Rows) -> Float[Tensor, "rows tries"]:
         stream, offset = divmod(rows.position, _DRAWN_AHEAD)
         if stream != self.stream:
-            self.ahead = _uniforms(rows.jobs, stream, self.samples, _DRAWN_AHEAD, _TRIES)
+            self.ahead = _uniforms(rows.requests, stream, self.samples, _DRAWN_AHEAD, _TRIES)
             self.ahead, self.stream = self.ahead.to(rows.features.device), stream
         return self.ahead[:, :, offset].view(-1, _TRIES)
 
@@ -96,27 +94,27 @@ class StochasticBeam(Strategy):
     G_i = ln P(child i) + Gumbel and Z = max G_i, a child's total is -ln(e^-T - e^-Z + e^-G_i).
     """
 
-    def __init__(self, config: DecodingConfig, jobs: int, device: torch.device | str) -> None:
+    def __init__(self, config: DecodingConfig, requests: int, device: torch.device | str) -> None:
         self.config = config
         self.size = self.wanted = config.paths
-        self.log_probs = torch.zeros(jobs, 1, device=device)  # of each path, unperturbed
+        self.log_probs = torch.zeros(requests, 1, device=device)  # of each path, unperturbed
 
-    def choose(self, scores: Scores, totals: Totals, rows: Rows) -> Choice:
+    def choose(self, scores: Scores, beam_scores: BeamScores, rows: Rows) -> Choice:
         log_probs = scores.log_softmax(-1).add_(self.log_probs.view(-1, 1))
-        uniforms = _uniforms(rows.jobs, rows.position, rows.width, scores.shape[1]).to(scores.device)
+        uniforms = _uniforms(rows.requests, rows.position, rows.width, scores.shape[1]).to(scores.device)
         perturbed = log_probs - uniforms.view_as(scores).log_().neg_().clamp_(min=1e-10).log_()
         # The map from G to a total keeps the order within a row, so only a row's best need it.
         children, tokens = largest(perturbed, self.size)
-        parent = totals[:, None]
+        parent = beam_scores[:, None]
         gap = parent - children + torch.log(-torch.expm1(children - children[:, :1]))
-        child_totals = (parent - F.softplus(gap)).nan_to_num_(-math.inf, neginf=-math.inf)
-        places, totals, parents = best_extensions(child_totals, rows, self.size)
+        child_scores = (parent - F.softplus(gap)).nan_to_num_(-math.inf, neginf=-math.inf)
+        places, beam_scores, parents = best_extensions(child_scores, rows, self.size)
         tokens = tokens[parents, places]
-        self.log_probs = log_probs[parents, tokens].view(len(rows.jobs), -1)
-        return Choice(tokens, totals, parents)
+        self.log_probs = log_probs[parents, tokens].view(len(rows.requests), -1)
+        return Choice(tokens, beam_scores, parents)
 
-    def keep(self, jobs: Int[Tensor, " kept"]) -> None:
-        self.log_probs = self.log_probs[jobs]
+    def keep(self, requests: Int[Tensor, " kept"]) -> None:
+        self.log_probs = self.log_probs[requests]
 
     def results(self, finished: list[Hypothesis]) -> list[Hypothesis]:
         drawn = [

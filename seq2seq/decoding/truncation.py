@@ -1,4 +1,4 @@
-"""Scorers that cut off the tail of the next-token distribution p.
+"""Logits processors that cut off the tail of the next-token distribution p.
 
 Each judges by the renormalised distribution and leaves the scores that it keeps as they were. Each keeps at
 least one token, and tokens that tie with the last one kept.
@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from seq2seq.decoding.ranking import (
+from seq2seq.kernels.topk import (
     Column,
     Scores,
     argmax,
@@ -58,23 +58,23 @@ def _mean_score(scores: Scores, probs: Scores) -> Column:
 
 @dataclass(frozen=True)
 class MassCut:
-    """Keep the fewest tokens that hold `mass`, taking them in order of merit."""
+    """Keep the fewest tokens that hold `mass`, taking them in order of priority."""
 
     mass: float
-    merit: Callable[[Scores, Scores], Scores]
+    priority: Callable[[Scores, Scores], Scores]
     """From the scores and their probabilities."""
 
     def __call__(self, scores: Scores) -> Scores:
         probs = scores.softmax(-1)
-        merit = self.merit(scores, probs)
-        order = argsort(-merit)
+        priority = self.priority(scores, probs)
+        order = argsort(-priority)
         last = first_reaching(probs.gather(1, order), probs.new_full((len(probs), 1), max(self.mass, 1e-30)))
-        return keep_at_least(merit.gather(1, order.gather(1, last)), merit, scores)
+        return keep_at_least(priority.gather(1, order.gather(1, last)), priority, scores)
 
     def drops(self, tokens: Int[Tensor, "rows 1"], scores: Scores, probs: Scores) -> Bool[Tensor, " rows"]:
         """Whether better tokens already hold the mass, which takes no sorting to tell."""
-        merit = self.merit(scores, probs)
-        better = torch.gt(merit, merit.gather(1, tokens), out=torch.empty_like(probs))
+        priority = self.priority(scores, probs)
+        better = torch.gt(priority, priority.gather(1, tokens), out=torch.empty_like(probs))
         return better.mul_(probs).sum(-1) >= self.mass
 
 

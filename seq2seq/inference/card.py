@@ -5,8 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from seq2seq.console import say
-from seq2seq.errors import UserError, require
+from seq2seq.errors import UserError, require, say
 from seq2seq.files import write_json
 from seq2seq.model.config import ModelConfig
 from seq2seq.options import check_fields, number

@@ -13,7 +13,7 @@ from seq2seq.inference.directions import TwoWayTranslator
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.saved import SavedModel
 from seq2seq.inference.translator import Translator
-from seq2seq.kernels import hardware
+from seq2seq.kernels.device import choose_device, decoding_precision, tune_memory
 from seq2seq.options import refuse_unknown
 
 Folder = str | Path
@@ -45,13 +45,13 @@ def load(
             model.tokenizer.fingerprint == models[0].tokenizer.fingerprint,
             f"{path} has another vocabulary than {paths[0]}. Train it with --tokenizer-from {paths[0]}.",
         )
-    device = hardware.choose_device(runtime.device)
-    hardware.tune_memory()
+    device = choose_device(runtime.device)
+    tune_memory()
     if runtime.threads:
         torch.set_num_threads(runtime.threads)
     for model in models:
         model.network.to(device).eval()
-    precision = hardware.decoding_precision(runtime.precision, device)
+    precision = decoding_precision(runtime.precision, device)
     loaded = text_model(models[: len(experts)], models[-1] if amateur else None, precision)
     if not runtime.to:
         return loaded

@@ -17,7 +17,7 @@ from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import require
 from seq2seq.files import replacing
 from seq2seq.inference.card import WEIGHTS_FILE, Card, damaged
-from seq2seq.model.network import Seq2Seq
+from seq2seq.model.seq2seq import Seq2Seq
 
 
 @dataclass

@@ -15,16 +15,16 @@ import torch
 from seq2seq.data.batching import Batches, in_memory, padded_source
 from seq2seq.data.examples import Examples
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.decoding.loop import OnChoice
-from seq2seq.decoding.replay import Distribution, replay
-from seq2seq.decoding.search import Hypothesis, Request, decode
-from seq2seq.decoding.steppers import Ensemble, ExpertMinusAmateur
+from seq2seq.decoding.decode import decode
+from seq2seq.decoding.ensemble import Ensemble, ExpertMinusAmateur
+from seq2seq.decoding.search import Hypothesis, OnChoice, Request
+from seq2seq.decoding.trace import Distribution, replay
 from seq2seq.errors import require
 from seq2seq.inference.saved import SavedModel
-from seq2seq.model.network import BoundNetwork, Carried, Seq2Seq
+from seq2seq.model.seq2seq import BoundNetwork, Carried, Seq2Seq
 from seq2seq.options import refuse_unknown
-from seq2seq.stepper import Stepper
 from seq2seq.tokens import EOS
+from seq2seq.types import Stepper
 
 OnText = Callable[[str], object]
 

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from seq2seq.data.batching import padded_source
 from seq2seq.data.tokenizer import Tokenizer
-from seq2seq.model.network import Seq2Seq
+from seq2seq.model.seq2seq import Seq2Seq
 from seq2seq.tokens import PAD, SOS
 
 _AT_ONCE = 16

@@ -1,1 +1,1 @@
-"""What makes the equations fast."""
+"""Fast ways to compute the equations. Nothing here changes what a model is."""

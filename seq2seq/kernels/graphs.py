@@ -1,4 +1,4 @@
-"""CUDA graphs. An RNN's update is a thousand tiny kernels, and launching them takes longer than running them."""
+"""CUDA graphs. An RNN's update is a thousand tiny kernels, which take longer to launch than to run."""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any

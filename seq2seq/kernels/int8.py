@@ -17,14 +17,20 @@ def quantise(x: Float[Tensor, "rows size"]) -> tuple[Int8[Tensor, "rows size"], 
 
 
 class Int8Linear(nn.Module):
-    def __init__(self, weight: Float[Tensor, "outputs inputs"], bias: Float[Tensor, " outputs"]) -> None:
+    """Takes the place of a linear layer."""
+
+    def __init__(
+        self, weight: Float[Tensor, "outputs inputs"], bias: Float[Tensor, " outputs"] | None
+    ) -> None:
         super().__init__()
-        integers, scale = quantise(weight.detach())
-        self.integers, self.scale, self.bias = integers.t(), scale[:, 0], bias.detach()
+        self.weight = weight.detach()  # for a cell or an attention that reads it
+        self.bias = weight.new_zeros(len(weight)) if bias is None else bias.detach()
+        integers, scale = quantise(self.weight)
+        self.integers, self.scale = integers.t(), scale[:, 0]
 
     def forward(self, x: Float[Tensor, "*rows inputs"]) -> Float[Tensor, "*rows outputs"]:
-        if x.ndim > 2:
-            return self.forward(x.flatten(0, 1)).view(*x.shape[:2], -1)
+        if x.ndim != 2:
+            return self.forward(x.reshape(-1, x.shape[-1])).view(*x.shape[:-1], -1)
         integers, scale = quantise(x)
         sums = torch._int_mm(integers, self.integers)
         y = sums.view(torch.float32).copy_(sums)  # converts in place, which spares the cache

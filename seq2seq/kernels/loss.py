@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from seq2seq.kernels.hardware import compute_dtype
+from seq2seq.kernels.device import compute_dtype
 
 _CPU_CHUNK = 2**22  # logits at a time: few enough to stay in the cache between the three products
 _GPU_CHUNK = 2**27
@@ -21,7 +21,7 @@ def linear_cross_entropy(
     smoothing: float,
     counted: Float[Tensor, " tokens"] | None = None,
 ) -> tuple[Float[Tensor, ""], Float[Tensor, ""]]:
-    """The summed loss with label smoothing, to train on, and without it, to report. `counted` masks tokens."""
+    """The summed loss of the `counted` tokens, with label smoothing and without it."""
     features = features.to(compute_dtype(features))
     with torch.autocast(features.device.type, enabled=False):
         return _LinearCrossEntropy.apply(features, weight, bias, targets, smoothing, counted)

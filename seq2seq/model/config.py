@@ -1,14 +1,13 @@
 """The shape of a model."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from seq2seq.errors import require
 from seq2seq.options import check_fields, number
 
 TRANSLATOR_ONLY = (
     *("encoder_size", "encoder_layers", "bidirectional"),
-    *("attention", "heads", "coverage", "feedback"),
+    *("attention", "attention_type", "heads", "coverage", "feedback"),
 )
 LANGUAGE_MODEL_ONLY = ("window", "carry_state")
 
@@ -17,8 +16,8 @@ LANGUAGE_MODEL_ONLY = ("window", "carry_state")
 class ModelConfig:
     """The network. A language model is a translator's decoder without the encoder."""
 
-    cell: Literal["gru", "lstm"] = "lstm"
-    """The recurrent cell, in the encoder and the decoder."""
+    cell: str = "lstm"
+    """The recurrent cell, in the encoder and the decoder: rnn, gru, lstm, or your own as FILE.py:CLASS."""
     embedding_size: int = number(256, 1, 4096)
     """The length of each row of E. If you set no size, a large corpus and budget get a larger model."""
     hidden_size: int | None = number(None, 1, 8192)
@@ -33,10 +32,12 @@ class ModelConfig:
     """Read the source backwards as well as forwards."""
     attention: bool = True
     """Let the decoder look back at the source. Without it, the encoder's last state is the whole sentence."""
+    attention_type: str = "multihead"
+    """multihead, additive (Bahdanau), dot or general (Luong), or your own as FILE.py:CLASS."""
     heads: int = number(4, 1, 64)
-    """The places that attention looks at in one step."""
+    """The positions that multihead attention looks at in one step."""
     coverage: bool = True
-    """Tell attention where it has already looked."""
+    """Tell multihead attention where it has already looked."""
     feedback: bool = True
     """Feed the decoder the token that it last produced. Without it, every step is fed sos."""
     feedforward_size: int | None = number(None, 0, 32768)
@@ -52,11 +53,16 @@ class ModelConfig:
 
     def __post_init__(self) -> None:
         check_fields(self)
+        require(
+            self.attention or self.attention_type == "multihead",
+            "--attention-type chooses an attention, and --no-attention leaves it out. Give one.",
+        )
 
     def sized(self, translates: bool) -> "ModelConfig":
         """With the sizes that were left unset filled in."""
         require(
-            not (translates and self.attention) or self.embedding_size % self.heads == 0,
+            not (translates and self.attention and self.attention_type == "multihead")
+            or self.embedding_size % self.heads == 0,
             f"--embedding-size {self.embedding_size} must be a multiple of --heads {self.heads}.",
         )
         hidden = self.hidden_size or (256 if translates else 512)

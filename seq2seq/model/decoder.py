@@ -1,4 +1,4 @@
-"""The one decoder. With a memory it translates, and without one it is a language model."""
+"""The one decoder. With a source to attend to it translates, and without one it is a language model."""
 
 from typing import NamedTuple
 
@@ -6,28 +6,23 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from seq2seq.model.attention import Attention, Memory
-from seq2seq.model.cells import CELLS, CellState, Sequence
+from seq2seq.model.attention import Attention, Weights
+from seq2seq.model.cells import Cell, CellState
 from seq2seq.model.config import ModelConfig
-from seq2seq.model.coverage import Looked
-from seq2seq.model.dropout import Dropout
-from seq2seq.model.layers import layer_norm
+from seq2seq.model.layers import Dropout, layer_norm
+from seq2seq.types import State, Steps
 
 
 class DecoderState(NamedTuple):
     layers: tuple[CellState, ...]
-    memory: Memory | None
-    position: int = 0
-    """How many tokens have been fed."""
-    looked: Looked | None = None
+    memory: State | None
+    """Whatever the attention keeps."""
 
     def select(
         self, rows: Int[Tensor, " new_rows"], inputs: Int[Tensor, " kept"] | None = None
     ) -> "DecoderState":
         layers = tuple(tuple(vector.index_select(0, rows) for vector in layer) for layer in self.layers)
-        memory = self.memory.select(inputs) if self.memory and inputs is not None else self.memory
-        looked = None if self.looked is None else self.looked.index_select(0, rows)
-        return DecoderState(layers, memory, self.position, looked)
+        return DecoderState(layers, self.memory and self.memory.select(rows, inputs))
 
 
 class Decoder(nn.Module):
@@ -37,11 +32,13 @@ class Decoder(nn.Module):
     teacher forcing runs for all steps at once.
     """
 
-    def __init__(self, config: ModelConfig, size: int, attention: Attention | None, dropout: Dropout) -> None:
+    def __init__(
+        self, config: ModelConfig, cell: type[Cell], size: int, attention: Attention | None, dropout: Dropout
+    ) -> None:
         super().__init__()
-        with_context = size + (config.embedding_size if attention else 0)
+        with_context = size + (attention.size if attention else 0)
         inputs = [config.embedding_size] + [with_context] * (config.decoder_layers - 1)
-        self.cells = nn.ModuleList(CELLS[config.cell](width, size) for width in inputs)
+        self.cells = nn.ModuleList(cell(width, size) for width in inputs)
         self.norms = nn.ModuleList(layer_norm(size, config.plain) for _ in inputs)
         self.attention, self.dropout, self.residual = attention, dropout, not config.plain
         self.size = config.embedding_size if config.tie_embeddings else size
@@ -54,30 +51,28 @@ class Decoder(nn.Module):
         if isinstance(self.final_norm, nn.LayerNorm):
             nn.init.constant_(self.final_norm.weight, 0.5)
 
-    def unroll(self, x: Sequence, state: DecoderState) -> tuple[Sequence, DecoderState, Tensor | None]:
+    def unroll(self, x: Steps, state: DecoderState) -> tuple[Steps, DecoderState, Weights | None]:
         """Feed embedded tokens. Returns each step's features, the state after the last, and attention."""
-        attention, memory, looked = self.attention, state.memory, state.looked
-        h, layers, contexts, weights = x, [], [], None
-        if attention and memory:
-            places = attention.places(state.position, len(x))
-            x = attention.with_countdown(x, memory, places)
-        for depth, (cell, norm, own) in enumerate(zip(self.cells, self.norms, state.layers, strict=True)):
-            outputs, own = self.dropout.run(cell, x, own)
-            layers.append(own)
+        h, memory, layers, contexts, weights = x, state.memory, [], [], None
+        if self.attention:
+            x = self.attention.decoder_inputs(x, memory)
+        for depth, (cell, norm, layer) in enumerate(zip(self.cells, self.norms, state.layers, strict=True)):
+            outputs, layer = self.dropout.run(cell, x, layer)
+            layers.append(layer)
             h = h + norm(outputs) if depth and self.residual else norm(outputs)
-            if attention and memory and depth == 0:
-                context, weights, looked = attention(h, memory, places, looked)
+            if self.attention and depth == 0:
+                context, weights, memory = self.attention(h, memory)
                 contexts = [context]
             x = self.dropout(torch.cat([h, *contexts], -1) if contexts else h)
         features = self.readout(x)
         if self.feedforward:
             features = features + self.feedforward(features)
-        state = DecoderState(tuple(layers), memory, state.position + len(x), looked)
-        return self.final_norm(features), state, weights
+        return self.final_norm(features), DecoderState(tuple(layers), memory), weights
 
     def step(
         self, x: Float[Tensor, "rows size"], state: DecoderState
     ) -> tuple[Float[Tensor, "rows features"], DecoderState, Float[Tensor, "rows heads source"] | None]:
+        """`unroll` for one token."""
         features, state, weights = self.unroll(x[None], state)
         return features[0], state, None if weights is None else weights.transpose(1, 2).flatten(0, 1)
 

@@ -7,8 +7,7 @@ from babel import Locale, UnknownLocaleError
 from fastapi import APIRouter
 from pydantic import ConfigDict, TypeAdapter
 
-from seq2seq.decoding.config import DecodingConfig, StrategyName
-from seq2seq.decoding.resolving import AMATEUR_OPTIONS, STRATEGIES_THAT_TAKE
+from seq2seq.decoding.config import AMATEUR_OPTIONS, STRATEGIES_THAT_TAKE, DecodingConfig, StrategyName
 from seq2seq.evaluation.compare import METHODS
 from seq2seq.inference.card import Kind
 from seq2seq.inference.config import GENERATING

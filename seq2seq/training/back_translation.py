@@ -10,9 +10,8 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields, replace
 
-from seq2seq.console import say
 from seq2seq.data.monolingual import MonolingualText
-from seq2seq.errors import require
+from seq2seq.errors import require, say
 from seq2seq.files import user_path
 from seq2seq.inference.card import damaged
 from seq2seq.inference.loading import load

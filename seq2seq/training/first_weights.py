@@ -15,7 +15,8 @@ from torch.nn import functional as F
 
 from seq2seq.data.batching import Batches, in_memory
 from seq2seq.data.examples import Examples, Sequences
-from seq2seq.model.network import Seq2Seq
+from seq2seq.model.attention import MultiHeadAttention
+from seq2seq.model.seq2seq import Seq2Seq
 from seq2seq.tokens import EOS
 
 _MOST_EXAMPLES = 60_000
@@ -49,7 +50,7 @@ def start_from_counts(network: Seq2Seq, examples: Examples, both_directions: boo
     rows[targets] += target_counts * target_rows
     rows[sources] += source_counts * F.normalize(alignments @ target_rows)
     embedding.copy_(_ROW_LENGTH * F.normalize(rows))
-    if network.decoder.attention and network.config.tie_embeddings:
+    if isinstance(network.decoder.attention, MultiHeadAttention) and network.config.tie_embeddings:
         readout = network.decoder.get_parameter("readout.weight")
         readout[:, network.state_size :].diagonal().add_(_READOUT_GAIN)
 

@@ -12,8 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from seq2seq.console import say
-from seq2seq.errors import UserError
+from seq2seq.errors import UserError, say
 from seq2seq.files import DRAFT_SUFFIX, write_json
 from seq2seq.inference.card import CARD_FILE, CHECKPOINTS, WEIGHTS_FILE, damaged
 from seq2seq.inference.saved import SavedModel, read_tensors, write_tensors

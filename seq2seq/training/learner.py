@@ -5,15 +5,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from seq2seq.batch import Batch
 from seq2seq.data.batching import Batches, Plan
-from seq2seq.kernels import hardware
+from seq2seq.kernels.device import autocast
 from seq2seq.kernels.graphs import Graphed
-from seq2seq.model.network import Carried, Seq2Seq
+from seq2seq.model.seq2seq import Carried, Seq2Seq
 from seq2seq.training.config import TrainingConfig
 from seq2seq.training.optimizer import Optimizer
 from seq2seq.training.scheduled_sampling import with_own_tokens
 from seq2seq.training.team import Team
+from seq2seq.types import Batch
 
 _SAMPLING_RAMP = 1000  # updates; an untrained model's own tokens are only noise
 
@@ -62,10 +62,10 @@ class Learner:
     ) -> tuple[Tensor, Carried]:
         """Add a batch's gradient to the weights' own. `share` is what each token's loss counts for."""
         self.network.dropout.rate = dropout
-        with hardware.autocast(self.device, self.config.precision):
+        with autocast(self.device, self.config.precision):
             if self.config.scheduled_sampling:
                 batch = with_own_tokens(self.network, batch, carried, sampling)
-        with hardware.autocast(self.device, self.config.precision):
+        with autocast(self.device, self.config.precision):
             smoothed, loss, state = self.network(batch, carried, self.config.label_smoothing)
         # A graph's branches run at once, so none may free what another still reads.
         (smoothed * (self.optimizer.loss_scale * share)).backward(retain_graph=self.backpropagate.enabled)

@@ -9,9 +9,8 @@ from dataclasses import asdict
 
 import torch
 
-from seq2seq.console import say
 from seq2seq.data.batching import Batches, Plan
-from seq2seq.errors import require
+from seq2seq.errors import require, say
 from seq2seq.training.dashboard.board import Board
 from seq2seq.training.folder import RunFolder
 from seq2seq.training.learner import Learner

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from seq2seq.kernels.graphs import Graphed, side_by_side
-from seq2seq.model.network import Seq2Seq
+from seq2seq.model.seq2seq import Seq2Seq
 from seq2seq.training.config import TrainingConfig
 
 _MOMENTUM, _SQUARES_DECAY, _GRAM_DECAY = 0.8, 0.98, 0.9
@@ -75,8 +75,8 @@ class Whitened(torch.optim.Optimizer):
 def inverse_roots(grams: Float[Tensor, "count size size"]) -> Float[Tensor, "count size size"]:
     """Each up to a constant factor.
 
-    Rounding to bfloat16 or TF32 leaves negative eigenvalues. They are clamped here, where an iteration such as
-    Newton-Schulz would diverge on them.
+    Rounding to bfloat16 or TF32 leaves negative eigenvalues. They are clamped here, where an iteration such
+    as Newton-Schulz would diverge on them.
     """
     means = grams.diagonal(dim1=1, dim2=2).mean(1)[:, None, None]
     damped = grams / means.clamp(min=1e-30) + _DAMPING * torch.eye(grams.shape[1], device=grams.device)

@@ -10,7 +10,7 @@ from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import flag, require
 from seq2seq.inference.card import Card
 from seq2seq.inference.verbatim.suiting import suits
-from seq2seq.kernels import hardware
+from seq2seq.kernels.device import training_precision
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY, ModelConfig
 from seq2seq.training.config import Options, RunConfig, TrainingConfig
 from seq2seq.training.sizing import larger_shape
@@ -38,7 +38,7 @@ def resolved(options: Options, examples: Examples, device: torch.device, fine_tu
         **_rate_and_decay(training, tokens, update_tokens, fine_tunes),
     }
     unset = {name: value for name, value in by_default.items() if getattr(training, name) is None}
-    unset["precision"] = hardware.training_precision(training.precision, device)
+    unset["precision"] = training_precision(training.precision, device)
     training = replace(training, **unset)
     shape = larger_shape(options, training, tokens, translates, device)
     return replace(config, model=replace(config.model, **shape).sized(translates), training=training)

@@ -13,8 +13,7 @@ from typing import Any
 
 import torch
 
-from seq2seq.console import say
-from seq2seq.errors import UserError
+from seq2seq.errors import UserError, say
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.loading import load
 from seq2seq.inference.translator import Translator

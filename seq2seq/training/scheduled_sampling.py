@@ -2,9 +2,9 @@
 
 import torch
 
-from seq2seq.batch import Batch
-from seq2seq.model.network import Carried, Seq2Seq
+from seq2seq.model.seq2seq import Carried, Seq2Seq
 from seq2seq.tokens import EOS
+from seq2seq.types import Batch
 
 
 @torch.no_grad()

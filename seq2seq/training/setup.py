@@ -5,15 +5,14 @@ from dataclasses import asdict
 
 import torch
 
-from seq2seq.console import say
 from seq2seq.data.batching import Batches
 from seq2seq.data.prepare import PreparedCorpus, prepare
 from seq2seq.data.tokenizer import Tokenizer
-from seq2seq.errors import require
+from seq2seq.errors import require, say
 from seq2seq.files import user_path
 from seq2seq.inference.card import Card, damaged
 from seq2seq.inference.saved import SavedModel
-from seq2seq.kernels import hardware
+from seq2seq.kernels.device import choose_device, tune_memory
 from seq2seq.training import parents, recipe, resuming
 from seq2seq.training.config import Options, RunConfig, layered
 from seq2seq.training.first_weights import start_from_counts, start_from_language_model
@@ -37,7 +36,7 @@ class Setup:
         tokenizer = team.by_leader(self._tokenizer_to_reuse)
         options = layered(intent.preset.options, self._inherited(tokenizer), intent.given)
         self.config = RunConfig.of(options)
-        self.device = team.own_device(hardware.choose_device(self.config.training.device))
+        self.device = team.own_device(choose_device(self.config.training.device))
         require(
             not (self.config.corpus.both_directions and tokenizer) or (tokenizer and tokenizer.is_two_way),
             "The reused vocabulary writes one language, and --both-directions and --monolingual need both. "
@@ -61,7 +60,7 @@ class Setup:
         if self.resumes:
             resuming.refuse_changed_data(data, self.saved_data, str(self.folder.path))
         team.by_leader(lambda: self._claim_folder(stack))
-        hardware.tune_memory()
+        tune_memory()
         if config.training.threads:
             torch.set_num_threads(config.training.threads)
 

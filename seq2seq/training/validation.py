@@ -12,7 +12,7 @@ from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.loading import text_model
 from seq2seq.inference.saved import SavedModel
 from seq2seq.inference.translator import Translator, joined
-from seq2seq.kernels import hardware
+from seq2seq.kernels.device import autocast, decoding_precision
 from seq2seq.training.dashboard.samples import Samples
 
 MOST_TOKENS = 60_000
@@ -47,7 +47,7 @@ class Validator:
     def __call__(self) -> Result:
         self.model.network.eval()
         model, samples = self._for_a_user(), Samples()
-        with hardware.autocast(model.device, self.precision):
+        with autocast(model.device, self.precision):
             log_probs = [own for examples in self.examples for own in model.forced_log_probs(examples)]
         nats = -float(sum(own.sum() for own in log_probs))
         loss = nats / sum(map(len, log_probs))
@@ -61,7 +61,7 @@ class Validator:
         return Result(scores, samples)
 
     def _for_a_user(self) -> Translator | LanguageModel:
-        precision = hardware.decoding_precision("auto", self.model.network.embedding.weight.device)
+        precision = decoding_precision("auto", self.model.network.embedding.weight.device)
         # A new record, so that the int8 copy is made from the weights as they are now.
         return text_model([replace(self.model)], None, precision)
 

@@ -8,7 +8,8 @@ import transformers as hf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seq2seq.decoding import penalties, ranking, truncation
+from seq2seq.decoding import logits, truncation
+from seq2seq.kernels import topk
 from seq2seq.tokens import EOS
 
 seeded = settings(derandomize=True, max_examples=40, deadline=None, database=None)
@@ -87,7 +88,7 @@ def history_for(scores, length):
 def test_repetition_penalty_equals_transformers(scores, length, penalty):
     history = history_for(scores, length)
     expected = hf.RepetitionPenaltyLogitsProcessor(penalty)(history, scores.clone())
-    torch.testing.assert_close(penalties.penalise_repeats(scores, history, penalty), expected)
+    torch.testing.assert_close(logits.penalise_repeats(scores, history, penalty), expected)
 
 
 @seeded
@@ -96,18 +97,18 @@ def test_no_repeat_ngram_equals_transformers(length, n):
     scores = torch.zeros(6, 5).index_fill(1, torch.tensor(0), -math.inf)
     history = history_for(scores, length)
     expected = hf.NoRepeatNGramLogitsProcessor(n)(history, scores.clone())
-    assert torch.equal(penalties.ban_(scores, penalties.repeating_tokens(history, n)), expected)
+    assert torch.equal(logits.ban_(scores, logits.repeating_tokens(history, n)), expected)
 
 
 def test_a_ban_gives_way_only_in_a_row_that_it_would_empty():
     scores = torch.tensor([[0, 0, 0, 1, 0], [0, 0, 0, 0.5, 0.5]]).log()
-    assert penalties.ban_(scores, torch.full((2, 1), EOS))[:, EOS].tolist() == [0, -math.inf]
+    assert logits.ban_(scores, torch.full((2, 1), EOS))[:, EOS].tolist() == [0, -math.inf]
 
 
 @seeded
 @given(scores=distributions(), k=st.sampled_from([1, 5, 40]))
 def test_largest_equals_topk(scores, k):
-    values, columns = ranking.largest(scores, k)
+    values, columns = topk.largest(scores, k)
     assert torch.equal(values, scores.topk(min(k, scores.shape[1])).values)
     assert torch.equal(values, scores.gather(1, columns))
     assert all(len(set(row)) == len(row) for row in columns.tolist())
@@ -117,7 +118,7 @@ def test_largest_equals_topk(scores, k):
 @given(scores=distributions(), mass=st.sampled_from([1e-30, 0.3, 0.77, 1.0, 2.0]))
 def test_first_reaching_inverts_the_running_sum(scores, mass):
     probs = scores.softmax(-1)
-    place = ranking.first_reaching(probs, torch.full((len(probs), 1), mass))
+    place = topk.first_reaching(probs, torch.full((len(probs), 1), mass))
     weight, reached = probs.gather(1, place), probs.double().cumsum(-1).gather(1, place)
     assert (weight > 0).all()
     assert (reached >= min(mass, 1) - 1e-5).all()

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from seq2seq.decoding.config import DecodingConfig
+from seq2seq.decoding.ensemble import Ensemble, ExpertMinusAmateur
 from seq2seq.decoding.search import Request
-from seq2seq.decoding.steppers import Ensemble, ExpertMinusAmateur
 from seq2seq.errors import UserError
 from seq2seq.tokens import EOS
 from tests.decoding.toys import Fixed, Toy, enumerate_outputs, features_along, forced, run, spelled, texts

@@ -6,9 +6,8 @@ import pytest
 import torch
 
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.decoding.replay import replay
 from seq2seq.decoding.search import Request
-from seq2seq.decoding.tree import Tree
+from seq2seq.decoding.trace import Tree, replay
 from tests.decoding.toys import Fixed, Toy, run, spelled
 
 

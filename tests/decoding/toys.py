@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.decoding.search import Request, decode
-from seq2seq.stepper import Step
+from seq2seq.decoding.decode import decode
+from seq2seq.decoding.search import Request
 from seq2seq.tokens import EOS, SOS
+from seq2seq.types import Step
 
 
 class ToyState(NamedTuple):

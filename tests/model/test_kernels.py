@@ -7,11 +7,17 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from seq2seq.errors import UserError
-from seq2seq.kernels import hardware, loss
+from seq2seq.kernels import loss
+from seq2seq.kernels.device import (
+    autocast,
+    choose_device,
+    compute_dtype,
+    decoding_precision,
+    training_precision,
+)
 from seq2seq.kernels.int8 import Int8Linear
 from seq2seq.model.cells import CELLS
-from seq2seq.model.dropout import Dropout
-from seq2seq.model.layers import Embedding
+from seq2seq.model.layers import Dropout, Embedding
 
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
 
@@ -37,7 +43,7 @@ def cell_with_inputs(name, device, time=7, size=6):
 @pytest.mark.parametrize("name", CELLS)
 def test_cells_equal_pytorchs(name, device):
     cell, x, state = cell_with_inputs(name, device)
-    oracle = {"gru": nn.GRU, "lstm": nn.LSTM}[name](5, 6).to(device)
+    oracle = {"rnn": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}[name](5, 6).to(device)
     layers = {"ih": cell.input, "hh": cell.recurrent}
     oracle.load_state_dict({f"{n}_{k}_l0": p for k, own in layers.items() for n, p in own.named_parameters()})
     first = tuple(vector[None] for vector in state)
@@ -52,21 +58,57 @@ def test_cells_equal_pytorchs(name, device):
 def test_fused_recurrence_equals_the_equations(name, time, device):
     cell, x, state = cell_with_inputs(name, device, time)
     expected = outputs_and_gradients(cell.stepwise, cell, x, state)
+    assert cell.is_fused()
     assert_close(outputs_and_gradients(cell, cell, x, state), expected, **CLOSE)
 
 
 @pytest.mark.parametrize("name", CELLS)
 def test_fused_recurrence_in_reduced_precision_stays_near_the_equations(name, device):
     cell, x, state = cell_with_inputs(name, device, size=32)
-    precision = hardware.training_precision("auto", device)
+    precision = training_precision("auto", device)
+    if precision == "float32":
+        pytest.skip("this processor trains in float32 only")
 
     def reduced(x, state):
-        with hardware.autocast(device, precision):
-            return cell(x.to(hardware.compute_dtype(x)), state)
+        with autocast(device, precision):
+            return cell(x.to(compute_dtype(x)), state)
 
     expected = outputs_and_gradients(cell.stepwise, cell, x, state)
     for got, wanted in zip(outputs_and_gradients(reduced, cell, x, state), expected, strict=True):
-        assert (got - wanted).norm() < 0.03 * wanted.norm()
+        assert 0 < (got - wanted).norm() < 0.03 * wanted.norm()
+
+
+EDITS = {
+    "another output": lambda state: (0.99 * state[0], *state[1:]),
+    "a cut gradient": lambda state: (*state[:-1], state[-1].detach()),
+    "a wide clip": lambda state: tuple(vector.clamp(-0.999, 50) for vector in state),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("name", CELLS)
+def test_an_edited_step_is_what_runs(name, edit, monkeypatch):
+    cell, x, state = cell_with_inputs(name, "cpu")
+    step = CELLS[name].step
+    assert cell.is_fused()
+    monkeypatch.setattr(CELLS[name], "step", lambda *arguments: EDITS[edit](step(*arguments)))
+    with torch.inference_mode():
+        assert not cell.is_fused()
+    assert torch.equal(cell(x, state)[0], cell.stepwise(x, state)[0])
+    monkeypatch.setattr(CELLS[name], "step", lambda *arguments: tuple(1 * v for v in step(*arguments)))
+    assert cell.is_fused()
+
+
+def test_a_new_weight_that_starts_at_zero_leaves_the_fused_path():
+    class Peephole(CELLS["lstm"]):
+        def __init__(self, input_size, size):
+            super().__init__(input_size, size)
+            self.peephole = nn.Parameter(torch.zeros(4, size))
+
+        def step(self, from_input, state):
+            return super().step(from_input + (state[1][:, None] * self.peephole).flatten(1), state)
+
+    assert not Peephole.is_fused()
 
 
 @pytest.mark.parametrize("chunk", [50, 10**6])
@@ -125,14 +167,26 @@ def test_precision_follows_the_processor(features, level, training, decoding, mo
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", level)
     cpu = torch.device("cpu")
-    assert hardware.training_precision("auto", cpu) == training
-    assert hardware.decoding_precision("auto", cpu) == decoding
+    assert training_precision("auto", cpu) == training
+    assert decoding_precision("auto", cpu) == decoding
     if training == "float32":
         with pytest.raises(UserError, match="no bfloat16"):
-            hardware.training_precision("bfloat16", cpu)
+            training_precision("bfloat16", cpu)
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:99", "meta"])
 def test_a_missing_device_is_refused(name):
     with pytest.raises(UserError, match="--device"):
-        hardware.choose_device(name)
+        choose_device(name)
+
+
+def test_auto_takes_the_cpu_where_the_gpu_has_no_kernels_and_says_why(monkeypatch, capsys):
+    def no_kernels(*_, device):
+        raise RuntimeError("CUDA error: no kernel image is available\nFor debugging...")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", no_kernels)
+    assert choose_device("auto") == torch.device("cpu")
+    assert "no kernel image" in capsys.readouterr().err
+    with pytest.raises(UserError, match="no kernel image"):
+        choose_device("cuda")

@@ -1,4 +1,5 @@
 import copy
+import itertools
 
 import pytest
 import torch
@@ -7,7 +8,8 @@ from torch.testing import assert_close
 from seq2seq.data.batching import Batches, in_memory, padded_source
 from seq2seq.data.examples import Examples
 from seq2seq.model.config import ModelConfig
-from seq2seq.model.network import BoundNetwork, Seq2Seq
+from seq2seq.model.layers import TiedOutput
+from seq2seq.model.seq2seq import BoundNetwork, Seq2Seq
 from seq2seq.tokens import EOS, SOS
 
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
@@ -17,6 +19,9 @@ SHAPES = {
     "default": {},
     "deep gru": {"cell": "gru", "encoder_layers": 2, "decoder_layers": 3, "encoder_size": 5},
     "one-way untied": {"bidirectional": False, "tie_embeddings": False, "feedforward_size": 0, "heads": 1},
+    "additive rnn": {"cell": "rnn", "attention_type": "additive", "decoder_layers": 2},
+    "dot": {"attention_type": "dot"},
+    "general": {"attention_type": "general", "encoder_size": 5},
     "no attention": {"attention": False, "decoder_layers": 2},
     "no feedback": {"attention": False, "feedback": False, "cell": "gru"},
 }
@@ -76,7 +81,36 @@ def test_beams_share_their_sentences_memory(network, device):
     expected = copied.step(ids(4, 5, 6, 7), copied.step(ids(SOS, SOS, SOS, SOS), copied.start()).state)
     step = shared.step(ids(4, 5, 6, 7), state)
     assert_close((step.features, step.attention), (expected.features, expected.attention), **CLOSE)
-    assert state.memory is None or len(state.memory.keys) == 2
+    assert state.memory is None or len(getattr(state.memory, "source", state.memory).keys) == 2
+
+
+PAPERS = {
+    "additive": lambda own, h, s: own.v @ torch.tanh(own.W.weight @ h + own.U.weight @ s),
+    "dot": lambda own, h, s: h @ s,
+    "general": lambda own, h, s: h @ own.W.weight @ s,
+}
+
+
+@pytest.mark.parametrize("kind", PAPERS)
+def test_classic_attention_equals_its_papers_equations(kind):
+    attention, lengths = build(attention_type=kind).decoder.attention, [4, 2]
+    h, states = torch.randn(3, 2, 12), torch.randn(4, 2, 12)
+    memory = attention.remember(states, None, torch.arange(4)[:, None] < torch.tensor(lengths))
+    contexts = attention(h, memory)[0]
+    for time, row in itertools.product(range(3), range(2)):
+        source = states[: lengths[row], row]
+        weights = torch.stack([PAPERS[kind](attention, h[time, row], s) for s in source]).softmax(0)
+        assert_close(contexts[time, row], weights @ source, **CLOSE)
+
+
+def test_an_edited_output_layer_is_what_the_loss_uses(monkeypatch):
+    assert build().loss_is_fused
+    before = loss_of(build(), SOURCES, TARGETS)
+    monkeypatch.setattr(TiedOutput, "forward", lambda self, x: 2 * x @ self.weight.t() + self.bias)
+    network = build()
+    (batch,) = batches_of(network, SOURCES, TARGETS)
+    assert before != loss_of(network, SOURCES, TARGETS)
+    assert_close(loss_of(network, SOURCES, TARGETS), -network.log_probs(batch, ())[0].sum())
 
 
 def test_attention_is_a_distribution_over_the_real_source_tokens():

@@ -10,7 +10,7 @@ import seq2seq
 from seq2seq.data.batching import padded_source
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.inference.alignment import alignment
-from seq2seq.model.network import BoundNetwork
+from seq2seq.model.seq2seq import BoundNetwork
 from seq2seq.tokens import SOS
 
 ENGLISH, URDU = "The king eats fish.", "بادشاہ مچھلی کھاتا ہے۔"

@@ -10,7 +10,7 @@ from seq2seq.data.batching import Batches, in_memory
 from seq2seq.data.examples import Examples
 from seq2seq.kernels.graphs import Graphed
 from seq2seq.model.config import ModelConfig
-from seq2seq.model.network import Seq2Seq
+from seq2seq.model.seq2seq import Seq2Seq
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -13,7 +13,7 @@ from seq2seq.data.batching import Batches, in_memory
 from seq2seq.data.examples import Examples, Sequences
 from seq2seq.inference.saved import SavedModel, read_tensors
 from seq2seq.model.config import ModelConfig
-from seq2seq.model.network import BoundNetwork, Seq2Seq
+from seq2seq.model.seq2seq import BoundNetwork, Seq2Seq
 from seq2seq.tokens import EOS, SOS
 from seq2seq.training.config import TrainingConfig
 from seq2seq.training.recipe import resolved

@@ -12,7 +12,7 @@ from seq2seq.data.config import CorpusConfig, VocabularyConfig
 from seq2seq.data.prepare import prepare
 from seq2seq.inference.saved import SavedModel
 from seq2seq.model.config import ModelConfig
-from seq2seq.model.network import Seq2Seq
+from seq2seq.model.seq2seq import Seq2Seq
 from seq2seq.training.config import TrainingConfig
 from seq2seq.training.first_weights import start_from_counts
 from seq2seq.training.folder import RunFolder
@@ -214,7 +214,7 @@ def test_init_from_starts_with_the_other_models_skill(toy, translator_folder, to
         ({"steps": 5, "minutes": 1}, "both budgets"),
         ({"steps": 0}, "--steps must be a whole number from 1"),
         ({"learning_rate": math.nan}, "--learning-rate must be"),
-        ({"cell": "rnn"}, "one of gru, lstm"),
+        ({"cell": "mgu"}, "one of rnn, gru, lstm"),
         ({"attention": "no"}, "true or false"),
         ({"hiden_size": 3}, "Did you mean hidden_size"),
         ({"heads": 5}, "multiple of --heads"),

@@ -9,11 +9,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.decoding.ranking import Scores
-from seq2seq.decoding.scoring import never_written
+from seq2seq.decoding.logits import never_written
 from seq2seq.decoding.truncation import min_p
 from seq2seq.errors import require
-from seq2seq.stepper import State, Step, Stepper
+from seq2seq.kernels.topk import Scores
+from seq2seq.types import State, Step, Stepper
 
 
 @dataclass(frozen=True)

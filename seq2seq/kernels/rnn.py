@@ -1,27 +1,30 @@
-"""A whole sequence through a GRU or an LSTM at once. The tests hold both to the cells' equations."""
+"""A whole sequence through a cell at once. `Cell` uses these only while they agree with its `step`."""
 
-import warnings
 from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-Sequence = Float[Tensor, "time rows size"]
+from seq2seq.types import Steps
+
 Vectors = Float[Tensor, "rows hidden"]
 
-# cuDNN copies the weights into one buffer, which costs little beside casting them.
-warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
+
+def elman(x: Steps, h: Vectors, input: nn.Linear, recurrent: nn.Linear) -> tuple[Tensor, ...]:
+    """Every h, then the last."""
+    outputs, _ = _library_layer(torch.rnn_tanh, x, h.to(x.dtype)[None], input, recurrent)
+    return outputs, outputs[-1]
 
 
-def lstm(x: Sequence, h: Vectors, c: Vectors, input: nn.Linear, recurrent: nn.Linear) -> tuple[Tensor, ...]:
+def lstm(x: Steps, h: Vectors, c: Vectors, input: nn.Linear, recurrent: nn.Linear) -> tuple[Tensor, ...]:
     """Every h, then the last h and c. PyTorch hands this to oneDNN or cuDNN."""
     state = [h.to(x.dtype)[None], c.to(x.dtype)[None]]
     outputs, h, c = _library_layer(torch.lstm, x, state, input, recurrent)
     return outputs, h[0], c[0]
 
 
-def gru(x: Sequence, h: Vectors, input: nn.Linear, recurrent: nn.Linear) -> tuple[Tensor, ...]:
+def gru(x: Steps, h: Vectors, input: nn.Linear, recurrent: nn.Linear) -> tuple[Tensor, ...]:
     """Every h, then the last. On a CPU PyTorch has no fused GRU, so the BPTT is ours."""
     if x.is_cpu:
         gates = input(x)
@@ -31,8 +34,11 @@ def gru(x: Sequence, h: Vectors, input: nn.Linear, recurrent: nn.Linear) -> tupl
     return outputs, outputs[-1]
 
 
-def _library_layer(layer: Any, x: Sequence, state: Any, input: nn.Linear, recurrent: nn.Linear) -> Any:
+def _library_layer(layer: Any, x: Steps, state: Any, input: nn.Linear, recurrent: nn.Linear) -> Any:
     weights = [w.to(x.dtype) for w in (input.weight, recurrent.weight, input.bias, recurrent.bias)]
+    if x.is_cuda:  # cuDNN wants them in one buffer, and would warn of copying them there itself
+        flat = torch.cat([w.flatten() for w in weights]).split([w.numel() for w in weights])
+        weights = [own.view_as(w) for own, w in zip(flat, weights, strict=True)]
     options = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False}
     with torch.autocast(x.device.type, enabled=False):  # for cuDNN it may choose float16 over bfloat16
         return layer(x, state, weights, train=torch.is_grad_enabled(), batch_first=False, **options)
@@ -42,7 +48,7 @@ class _GRUThroughTime(torch.autograd.Function):
     """Only what needs the step before stays in the loops: six operations forward and three back."""
 
     @staticmethod
-    def forward(ctx: Any, from_input: Sequence, first: Vectors, weight: Tensor, bias: Tensor) -> Sequence:
+    def forward(ctx: Any, from_input: Steps, first: Vectors, weight: Tensor, bias: Tensor) -> Steps:
         time, rows, size = len(from_input), *first.shape
         from_state = torch.empty_like(from_input)
         gates, new = first.new_empty(time, rows, 2 * size), first.new_empty(time, rows, size)
@@ -64,7 +70,7 @@ class _GRUThroughTime(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, incoming: Sequence) -> tuple[Tensor, ...]:
+    def backward(ctx: Any, incoming: Steps) -> tuple[Tensor, ...]:
         states, gates, n, from_state, weight = ctx.saved_tensors
         time, rows, size = n.shape
         r, z = gates.chunk(2, -1)

@@ -1,46 +1,57 @@
 """E, the encoder, the decoder and the output layer, put together."""
 
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from seq2seq.batch import Batch
+from seq2seq.kernels import parity
 from seq2seq.kernels.int8 import Int8Linear
 from seq2seq.kernels.loss import linear_cross_entropy
-from seq2seq.model.attention import Attention
-from seq2seq.model.cells import CELLS, CellState
+from seq2seq.model.attention import MultiHeadAttention
+from seq2seq.model.cells import Cell, CellState
 from seq2seq.model.config import ModelConfig
+from seq2seq.model.custom import Classes, class_named
 from seq2seq.model.decoder import Decoder, DecoderState
-from seq2seq.model.dropout import Dropout, HeavyDropout
 from seq2seq.model.encoder import Encoder
-from seq2seq.model.layers import Embedding, TiedOutput
-from seq2seq.stepper import Step
+from seq2seq.model.layers import Dropout, Embedding, TiedOutput, WeightDropout
 from seq2seq.tokens import PAD, SOS
+from seq2seq.types import Batch, Step
 
 Carried = tuple[CellState, ...]
 """The decoder's layers at the end of a batch, for a batch that continues it."""
 
 
 class Seq2Seq(nn.Module):
+    """A translator or, without the encoder, a language model."""
+
     def __init__(
-        self, config: ModelConfig, vocabulary_size: int, output_size: int, length_ratio: float | None
+        self,
+        config: ModelConfig,
+        vocabulary_size: int,
+        output_size: int,
+        length_ratio: float | None,
+        classes: Classes | None = None,
     ) -> None:
         """`length_ratio` is target tokens per source token, or None for a language model."""
         super().__init__()
         self.config = config = config.sized(translates=length_ratio is not None)
         assert config.hidden_size
-        self.state_size = config.hidden_size
-        self.dropout = Dropout() if length_ratio or config.plain else HeavyDropout()
+        self.state_size, self.classes = config.hidden_size, classes or {}
+        self.cell: type[Cell] = class_named("cell", config.cell, self.classes)
+        self.dropout = Dropout() if length_ratio or config.plain else WeightDropout()
         self.embedding = Embedding(vocabulary_size, config.embedding_size, config.plain)
         self.encoder = attention = None
         if length_ratio is not None:
-            self.encoder = Encoder(config, self.dropout)
+            self.encoder = Encoder(config, self.cell, self.dropout)
             self.bridge = nn.Linear(self.encoder.size, config.decoder_layers * self.state_size)
             if config.attention:
-                attention = Attention(config, self.encoder.size, self.state_size, length_ratio)
-        self.decoder = Decoder(config, self.state_size, attention, self.dropout)
+                kind = class_named("attention_type", config.attention_type, self.classes)
+                settings = (config, length_ratio) if issubclass(kind, MultiHeadAttention) else ()
+                attention = kind(self.state_size, self.encoder.size, *settings)
+        self.decoder = Decoder(config, self.cell, self.state_size, attention, self.dropout)
         self.output: TiedOutput | nn.Linear = (
             TiedOutput(self.embedding, output_size)
             if config.tie_embeddings
@@ -58,10 +69,10 @@ class Seq2Seq(nn.Module):
             first = self.bridge(sentence).tanh()
             if attention := self.decoder.attention:
                 memory = attention.remember(self.dropout(attention.norm(states)), embedded, is_token)
-        start = CELLS[self.config.cell].start
-        return DecoderState(tuple(start(h.contiguous()) for h in first.chunk(layers, -1)), memory)
+        return DecoderState(tuple(self.cell.start(h.contiguous()) for h in first.chunk(layers, -1)), memory)
 
     def state_before(self, batch: Batch, carried: Carried) -> DecoderState:
+        """The decoder's state before a batch's first step."""
         if batch.continues:
             return DecoderState(carried, None)
         return self.start(batch.source, batch.inputs.shape[1])
@@ -81,17 +92,46 @@ class Seq2Seq(nn.Module):
     def forward(self, batch: Batch, carried: Carried, smoothing: float) -> tuple[Tensor, Tensor, Carried]:
         """The summed cross-entropy with label smoothing and without, and the state to carry."""
         features, carried = self.teacher_forced(batch, carried)
-        losses = linear_cross_entropy(
-            features, self.output.weight, self.output.bias, batch.targets, smoothing, batch.counted
-        )
-        return *losses, carried
+        loss = self.fused_loss if self.loss_is_fused else self.loss
+        return *loss(features, batch.targets, smoothing, batch.counted), carried
+
+    def loss(
+        self,
+        features: Float[Tensor, "tokens features"],
+        targets: Int[Tensor, " tokens"],
+        smoothing: float,
+        counted: Float[Tensor, " tokens"] | None,
+    ) -> tuple[Tensor, Tensor]:
+        """The summed cross-entropy with label smoothing, to train on, and without it, to report."""
+        log_probs = self.scores(features)
+        plain = -log_probs.gather(1, targets[:, None])[:, 0]
+        smoothed = (1 - smoothing) * plain - smoothing * log_probs.mean(1)
+        mask = 1 if counted is None else counted
+        return (smoothed * mask).sum(), (plain * mask).sum().detach()
+
+    def fused_loss(self, features: Tensor, *how: Any) -> tuple[Tensor, Tensor]:
+        """What `loss` computes, faster."""
+        return linear_cross_entropy(features, self.output.weight, self.output.bias, *how)
+
+    @cached_property
+    def loss_is_fused(self) -> bool:
+        """Whether `fused_loss` agrees with the equations as they now stand, and so may run in their place."""
+        with parity.probing():
+            small = ModelConfig(embedding_size=4, hidden_size=4, tie_embeddings=self.config.tie_embeddings)
+            probe = Seq2Seq(small, 6, 6, None).double()
+            arguments = torch.randn(5, 4).double(), torch.arange(5), 0.1, None
+            equations, fused = partial(probe.loss, *arguments), partial(probe.fused_loss, *arguments)
+            return parity.agree(equations, fused, probe, arguments[:1])
 
     def scores(self, features: Float[Tensor, "rows features"]) -> Float[Tensor, "rows outputs"]:
         """log softmax(W features + b)."""
-        logits = self.output(features).float()
-        return logits.log_softmax(-1) if logits.requires_grad else torch.log_softmax(logits, -1, out=logits)
+        logits = self.output(features)
+        if logits.requires_grad or logits.dtype != torch.float32:
+            return logits.log_softmax(-1, torch.promote_types(logits.dtype, torch.float32))
+        return torch.log_softmax(logits, -1, out=logits)  # in place, which spares the cache
 
     def log_probs(self, batch: Batch, carried: Carried) -> tuple[Float[Tensor, " tokens"], Carried]:
+        """Each target's log-probability, and the state to carry."""
         features, carried = self.teacher_forced(batch, carried)
         return self.scores(features).gather(1, batch.targets[:, None])[:, 0], carried
 

@@ -7,8 +7,7 @@ import sys
 
 import torch
 
-from seq2seq.console import say
-from seq2seq.errors import UserError, require
+from seq2seq.errors import UserError, require, say
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
