@@ -8,9 +8,9 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.inference.language_model import LanguageModel
+from seq2seq.inference.placeholders import values_in
 from seq2seq.inference.text_model import Output
 from seq2seq.inference.translator import Translator
-from seq2seq.inference.verbatim.numbers import values_in
 
 # sacrebleu's default tokenizer splits neither ۔ ، ؟ nor Chinese and Japanese words.
 _BLEU_TOKENIZERS: dict[str | None, str] = {"ur": "intl", "zh": "zh", "ja": "char"}

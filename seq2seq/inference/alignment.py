@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from seq2seq.inference.translator import Sentence, Translator
-from seq2seq.inference.word_attention import by_word, token_attention, words_of
+from seq2seq.inference.word_attention import word_attention, words_of
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,13 @@ def alignment(translator: Translator, sentence: Sentence, rank: int = 0) -> Alig
     prefix, tag = task.request.prefix, len(translator.tag)
     written = translator.written(task, output)
     log_probs = [0.0] * len(prefix) + output.log_probs
-    source_spans, source_words = words_of(tokenizer, task.source[tag:])
+    _, source_words = words_of(tokenizer, task.source[tag:])
     spans, words = words_of(tokenizer, written)
-    (weights,) = token_attention(translator.members[0].network, [task.source], [written], translator.device)
+    network = translator.members[0].network
+    (weights,) = word_attention(network, tokenizer, [(task.source, written)], tag, translator.device)
     return Alignment(
         list(map(sentence.restored, source_words)),
         list(map(sentence.restored, words)),
         [math.exp(sum(log_probs[span])) for span in spans],
-        None if weights is None else by_word(weights[:, tag:], spans, source_spans).tolist(),
+        None if weights is None else weights.tolist(),
     )

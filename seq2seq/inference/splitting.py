@@ -1,95 +1,73 @@
 """From lines of any length to the parts that are translated one at a time."""
 
-from collections import deque
-from dataclasses import replace
-from itertools import islice
+from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
+
+import regex
 
 from seq2seq.data.normalise import tidy
 from seq2seq.data.sentences import split_sentences
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.inference.glossary import Glossary
-from seq2seq.inference.verbatim.copying import Copies
-from seq2seq.inference.verbatim.hiding import copies_of, hide
-from seq2seq.inference.verbatim.numbers import NUMBER
-from seq2seq.inference.verbatim.spans import PLACE, Finder, terms_in
-from seq2seq.inference.verbatim.stand_ins import StandIns
+from seq2seq.inference.placeholders import CLOSING, FIELD, MARKS, OPENING, Placeholders, masked, placeholders
 
 _CLAUSE_ENDS = tuple(",;:.،؛۔")
+_TAG = regex.compile(f"[{OPENING}{CLOSING}]")
+_CHARACTER = regex.compile(rf"[^ {OPENING}{CLOSING}][ {CLOSING}]*+")
 
 
 class Part(NamedTuple):
     source: list[int]
-    copies: Copies
+    copies: Placeholders
 
 
 class Splitter:
     def __init__(self, tokenizer: Tokenizer, longest: int) -> None:
-        self.tokenizer, self.longest, self.finder = tokenizer, longest, Finder(tokenizer)
+        self.tokenizer, self.longest = tokenizer, longest
 
     def parts(
         self, texts: list[str], prefix: str = "", glossary: Glossary | None = None, verbatim: bool = True
     ) -> list[list[Part]]:
         """Each text's sentences, the overlong ones cut."""
-        split = [
-            self._marked(text, prefix, glossary) if verbatim else list(map(Copies, self._sentences(text)))
-            for text in texts
-        ]
-        ids = iter(self.tokenizer.encode_source([sentence.source for own in split for sentence in own]))
+        split = [self._sentences(text, prefix, glossary, verbatim) for text in texts]
+        ids = iter(self.tokenizer.encode_source([sentence.source for line in split for sentence in line]))
         return [
-            [part for sentence in own for part in self._cut(next(ids), sentence if verbatim else Copies())]
-            for own in split
+            [
+                Part(row, sentence)
+                for sentence in line
+                for row in ([next(ids)] if sentence else self._shortened(next(ids)))
+            ]
+            for line in split
         ]
 
-    def _sentences(self, text: str) -> list[str]:
-        return split_sentences(self.tokenizer.normalise_source(text), self.tokenizer.source_lang)
+    def _sentences(
+        self, text: str, prefix: str, glossary: Glossary | None, verbatim: bool
+    ) -> list[Placeholders]:
+        """Those that hide anything are already cut, so that each part has its own spans."""
+        language = self.tokenizer.source_lang
+        if not verbatim:
+            return list(map(Placeholders, split_sentences(self.tokenizer.normalise_source(text), language)))
+        # Spans are masked first, since normalising would alter them and splitting might cut them.
+        terms = glossary.terms_in(text) if glossary else {}
+        text, spans = masked(tidy(text), self.tokenizer, {word for words in terms for word in words})
+        text, each = self.tokenizer.normalise_source(text), iter(spans)
+        given, found = " ".join([prefix, *terms.values()]), []
+        sentences = split_sentences(_TAG.sub(" ", text), language)
+        for sentence in _divided(text, sentences) if spans else sentences:
+            if any(map(str.isalpha, sentence)) and not any(mark in sentence for mark in MARKS):
+                found.append(Placeholders(sentence))
+                continue
+            for part in self._cut(sentence):
+                found.append(placeholders(part, list(islice(each, sum(map(part.count, MARKS)))), given))
+        return found
 
-    def _marked(self, text: str, prefix: str, glossary: Glossary | None) -> list[Copies]:
-        """Spans are hidden first, since normalising would alter them and splitting might cut them."""
-        text = tidy(text)
-        fixed = glossary.terms_in(text) if glossary else {}
-        spans = list(self.finder.spans(text, {word for words in fixed for word in words}))
-        terms = {self.tokenizer.normalise_source(text[s.start : s.end]) for s in spans if s.kind == "term"}
-        masked, hidden = hide(text, [span for span in spans if span.kind != "term"])
-        given, each = " ".join([prefix, *fixed.values()]).strip(), iter(hidden)
-        sentences: list[Copies] = []
-        for sentence in self._sentences(masked):
-            own = list(islice(each, sentence.count(PLACE)))
-            only_decoration = not sentence.strip(f"{PLACE} ") and all(span.is_decoration for span in own)
-            while (
-                sentences and sentence.startswith(PLACE) and (only_decoration or own[0].text.startswith("</"))
-            ):
-                sentences[-1] = replace(sentences[-1], after=sentences[-1].after + own.pop(0).as_ending)
-                sentence = sentence[1:].lstrip()
-            if sentence:
-                sentences.append(copies_of(sentence, own, terms, given))
-        return sentences
-
-    def _cut(self, ids: list[int], whole: Copies) -> list[Part]:
-        rows = self._shortened(ids)
-        if len(rows) == 1 or not whole:
-            return [Part(row, whole) for row in rows]
-        texts, words = self.tokenizer.decode(rows), iter(whole.source.split())
+    def _cut(self, sentence: str) -> list[str]:
+        """A masked sentence in parts, with a digit counted for each field."""
+        read = tidy(_TAG.sub("", sentence).replace(FIELD, "0"))
+        rows, words = self._shortened(self.tokenizer.encode_source([read])[0]), iter(read.split())
         if self.tokenizer.kind == "word":  # decoding loses its unknown words
-            texts = [" ".join(islice(words, len(row))) for row in rows]
-        parts, spans, terms = [], dict(whole.stand_ins.spans), set(whole.terms)
-        unmet = terms.difference(*(terms_in(text, terms) for text in texts))
-        tags, done = deque(whole.tags), 0
-        for row, text in zip(rows, texts, strict=True):
-            first, last = row is rows[0], row is rows[-1]
-            # The last part takes whatever a cut went through.
-            own_spans = spans if last else {n: spans.pop(n) for n in NUMBER.findall(text) if n in spans}
-            own_terms = (*terms_in(text, terms), *sorted(unmet if last else ()))
-            own_tags, words_here = [], len(text.split())
-            while tags and (last or tags[0].word < done + words_here):
-                tag = tags.popleft()
-                own_tags.append(tag._replace(word=max(0, tag.word - done)))
-            done += words_here
-            ends = whole.before * first, whole.after * last
-            parts.append(
-                Part(row, Copies(text, own_terms, StandIns(own_spans), tuple(own_tags), *ends, whole.given))
-            )
-        return parts
+            return _divided(sentence, ["".join(islice(words, len(row))) for row in rows])
+        return _divided(sentence, self.tokenizer.decode(rows))
 
     def _shortened(self, ids: list[int]) -> list[list[int]]:
         """Cut a sentence longer than the model has seen: after a clause if possible, else between words."""
@@ -102,3 +80,11 @@ class Splitter:
             parts.append(ids[start:end])
             start = end
         return [*parts, ids[start:]] if ids else []
+
+
+def _divided(text: str, pieces: list[str]) -> list[str]:
+    """A masked text, cut where these pieces of it end. They lack its tags, which stay beside their words."""
+    ends = [0, *(character.end() for character in _CHARACTER.finditer(text))]
+    counts = accumulate(len(piece.replace(" ", "")) for piece in pieces[:-1])
+    bounds = [0, *(ends[count] for count in counts if count < len(ends) - 1), len(text)]
+    return [part for start, end in pairwise(bounds) if (part := text[start:end].strip())]

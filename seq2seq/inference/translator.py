@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 from seq2seq.data.languages import language_code
@@ -12,11 +12,10 @@ from seq2seq.errors import require
 from seq2seq.inference.config import TRANSLATING
 from seq2seq.inference.glossary import Glossary, Terms
 from seq2seq.inference.phrases import has_loop
+from seq2seq.inference.placeholders import Placeholders
 from seq2seq.inference.splitting import Splitter
 from seq2seq.inference.text_model import OnText, Output, Task, TextModel, as_list, shaped_like, stream_seed
-from seq2seq.inference.verbatim.copying import Copies
-from seq2seq.inference.verbatim.repairing import repair
-from seq2seq.inference.verbatim.stand_ins import StandIns
+from seq2seq.inference.word_attention import word_attention
 from seq2seq.tokens import EOS
 
 MAX_SCORED_TOKENS = 4096
@@ -29,7 +28,7 @@ class Sentence(NamedTuple):
 
     task: Task
     outputs: list[Output]
-    stand_ins: StandIns = StandIns()
+    stand_ins: Placeholders = Placeholders()
 
     def restored(self, text: str) -> str:
         """A text decoded from this sentence's tokens, with what the user wrote for each stand-in."""
@@ -67,7 +66,7 @@ class Translator(TextModel):
     ) -> Any:
         """Each text's translation, which begins with `prefix`. The options are those of `DecodingConfig`.
 
-        Names, numbers, addresses and markup come through as written, if `verbatim` and the card both say so.
+        Addresses, fields, code and markup come through as typed, if `verbatim` and the card both say so.
         """
         config = self.method(**options)
         terms = None if glossary is None else Glossary(glossary, self.tokenizer)
@@ -101,7 +100,7 @@ class Translator(TextModel):
         (forced,) = self.tokenizer.encode_target([prefix])
         verbatim = verbatim and self.card.verbatim
         lines = Splitter(self.tokenizer, self.card.longest_source).parts(texts, prefix, glossary, verbatim)
-        tasks, copies = [], [part.copies for parts in lines for part in parts]
+        tasks, hidden = [], [part.copies for parts in lines for part in parts]
         for line, parts in enumerate(lines, first_line):
             sources = [part.source for part in parts]
             required = self._required(sources, glossary) if glossary else [[]] * len(parts)
@@ -112,13 +111,10 @@ class Translator(TextModel):
                 request = Request(most, start, phrases, stream_seed(config, line, index), int(not start))
                 tasks.append(Task(request, [*self.tag, *source], " " if index else ""))
         if on_text:
-            outputs = [self._streamed(*own, config, on_text) for own in zip(tasks, copies, strict=True)]
+            done = [self._streamed(*pair, config, on_text) for pair in zip(tasks, hidden, strict=True)]
         else:
-            outputs = self._search(tasks, config, None)
-            if config.strategy == "beam" and config.no_repeat_ngram is None:
-                self._mend_loops(tasks, outputs, config)
-            repair(self, len(self.tag), tasks, copies, outputs)
-        found = map(Sentence, tasks, outputs, (own.stand_ins for own in copies))
+            done = self._translated(tasks, hidden, config)
+        found = iter(done)
         return [list(islice(found, len(parts))) for parts in lines]
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[Output]:
@@ -133,13 +129,64 @@ class Translator(TextModel):
             )
         return self._scored(targets, ids)
 
-    def _streamed(self, task: Task, copies: Copies, config: DecodingConfig, on_text: OnText) -> list[Output]:
-        """A sentence that may yet be repaired is held back until it is whole."""
-        outputs = self._search([task], config, (lambda _: None) if copies else on_text)
-        if copies:
-            repair(self, len(self.tag), [task], [copies], outputs)
-            on_text(task.lead + outputs[0][0].text)
-        return outputs[0]
+    def _streamed(
+        self, task: Task, hidden: Placeholders, config: DecodingConfig, on_text: OnText
+    ) -> Sentence:
+        """A sentence that hides anything is held back until it is whole."""
+        if not hidden:
+            return Sentence(task, self._search([task], config, on_text)[0])
+        (sentence,) = self._translated([task], [hidden], config)
+        on_text(task.lead + sentence.outputs[0].text)
+        return sentence
+
+    def _translated(
+        self, tasks: list[Task], hidden: list[Placeholders], config: DecodingConfig
+    ) -> list[Sentence]:
+        """Search, and put back what was hidden. An output that spoils a stand-in gives way to another."""
+        outputs = self._search(tasks, config, None)
+        if config.strategy == "beam" and config.no_repeat_ngram is None:
+            self._mend_loops(tasks, outputs, config)
+        sentences = list(map(Sentence, tasks, outputs, hidden))
+        pending: list[tuple[Sentence, int]] = []
+        spoiled: dict[int, list[int]] = {}
+        for i, (task, found, hid) in enumerate(sentences):
+            for rank, output in enumerate(found if hid else ()):
+                if hid.wordless and not (task.request.prefix or task.request.required):
+                    found[rank] = replace(output, text=hid.wordless)
+                elif hid.fits(output.text):
+                    pending.append((sentences[i], rank))
+                else:
+                    spoiled.setdefault(i, []).append(rank)
+        self._put_back(pending)
+        if spoiled:
+            fallbacks = [hidden[i].fallback or Placeholders() for i in spoiled]
+            sources = self.tokenizer.encode_source([fallback.source for fallback in fallbacks])
+            again = [
+                replace(tasks[i], source=[*self.tag, *ids]) for i, ids in zip(spoiled, sources, strict=True)
+            ]
+            for (i, ranks), second in zip(
+                spoiled.items(), self._translated(again, fallbacks, config), strict=True
+            ):
+                if 0 in ranks:
+                    sentences[i] = second
+                for rank, output in zip(ranks, cycle(second.outputs)):
+                    outputs[i][rank] = output
+        return sentences
+
+    def _put_back(self, chosen: list[tuple[Sentence, int]]) -> None:
+        """Give these outputs, by rank, their hidden spans. Their tokens and scores stay the model's."""
+        pairs = {
+            i: (task.source, self.written(task, outputs[rank]))
+            for i, ((task, outputs, hidden), rank) in enumerate(chosen)
+            if hidden.insertions
+        }
+        network = self.decoding_network(self.members[0])
+        weights = word_attention(network, self.tokenizer, list(pairs.values()), len(self.tag), self.device)
+        attention = dict(zip(pairs, weights, strict=True))
+        for i, ((task, outputs, hidden), rank) in enumerate(chosen):
+            prefix, *terms = self.tokenizer.decode([task.request.prefix, *task.request.required])
+            text = hidden.finished(outputs[rank].text, attention.get(i), prefix, terms)
+            outputs[rank] = replace(outputs[rank], text=text)
 
     def _mend_loops(self, tasks: list[Task], outputs: list[list[Output]], config: DecodingConfig) -> None:
         """Search again, with repeats banned, where the output loops and its source does not.

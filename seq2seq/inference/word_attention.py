@@ -25,15 +25,20 @@ def words_of(tokenizer: Tokenizer, ids: Sequence[int]) -> tuple[list[slice], lis
 
 
 @torch.inference_mode()
-def token_attention(
-    network: Seq2Seq, sources: Sequence[Sequence[int]], written: Sequence[Sequence[int]], device: torch.device
-) -> list[Float[np.ndarray, "written source"] | None]:
-    """For each pair, the mean over the heads, with padding after it. None for a model without attention.
+def word_attention(
+    network: Seq2Seq,
+    tokenizer: Tokenizer,
+    pairs: Sequence[tuple[Sequence[int], Sequence[int]]],
+    tag: int,
+    device: torch.device,
+) -> list[Float[np.ndarray, "written_words source_words"] | None]:
+    """The mean over the heads for each source and its output, or None. A source begins with `tag` tokens.
 
     Feeding an output back gives the weights that it was written under, so the search need keep none.
     """
-    found: list[np.ndarray | None] = [None] * len(sources)
-    order = sorted(range(len(sources)), key=lambda i: len(written[i]))
+    sources, written = [source for source, _ in pairs], [output for _, output in pairs]
+    found: list[np.ndarray | None] = [None] * len(pairs)
+    order = sorted(range(len(pairs)), key=lambda i: len(written[i]))
     for start in range(0, len(order), _AT_ONCE):
         batch = order[start : start + _AT_ONCE]
         state = network.start(padded_source([sources[i] for i in batch]).to(device), len(batch))
@@ -42,11 +47,12 @@ def token_attention(
         if weights is None:
             break
         for i, own in zip(batch, weights.float().mean(1).cpu().numpy(), strict=True):
-            found[i] = own
+            rows, columns = (words_of(tokenizer, ids)[0] for ids in (written[i], sources[i][tag:]))
+            found[i] = _by_word(own[:, tag:], rows, columns)
     return found
 
 
-def by_word(
+def _by_word(
     weights: Float[np.ndarray, "written source"], written: list[slice], source: list[slice]
 ) -> Float[np.ndarray, "written_words source_words"]:
     """The mean over an output word's tokens of the sum over a source word's."""

@@ -1,4 +1,8 @@
+"""What is hidden from a model comes through as typed, and what the model wrote stays as it is."""
+
+import itertools
 import re
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -6,42 +10,56 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import seq2seq
-from seq2seq.data.tokenizer import Tokenizer
-from seq2seq.inference.splitting import Splitter
-from seq2seq.inference.verbatim.copying import Copies
-from seq2seq.inference.verbatim.numbers import values_in
-from seq2seq.inference.verbatim.placing import Draft, Trace
-from seq2seq.inference.verbatim.spans import PLACE, Finder
-from seq2seq.inference.word_attention import words_of
+from seq2seq.inference.placeholders import MARKS, masked, placeholders, values_in
 
-SPANS = [
+FIELDS = [
     "https://example.com/a_(b)?c=1&d=يك#top",
     "ali.khan+work@mail.example.org",
     "/usr/local/bin/run.sh",
     r"C:\Users\me\a.txt",
     "src/main.rs",
+    "max_tokens",
     "@zaid_k",
     "{name}",
     "%(box)s",
     "%s",
-    "<br/>",
-    "👩‍👩‍👧",
-    "🇵🇰",
-    "SARS-CoV-2",
-    "iPhone",
-    "Jyotsna",
+    "`a b`",
+    "&nbsp;",
     "1,234,567.89",
     "2024-05-17",
     "+92 300 1234567",
-    "1860",
-    "你好",
-    PLACE,
+    "-5",
+    *MARKS,
 ]
+SPANS = [*FIELDS, "<br/>", "👩‍👩‍👧", "🇵🇰"]
+# Each translation is right, and does not spell a number or a name as its source does.
+REWORDED = {
+    "The car costs $25,000.": "گاڑی $25،000 کی ہے۔",
+    "The car costs 12,500 euros.": "Das Auto kostet 12.500 Euro.",
+    "Come at 5 pm.": "Komm um 17 Uhr.",
+    "Come at 6:30 pm.": "Komm um 18:30 Uhr.",
+    "20 people came.": "Es kamen zwanzig Leute.",
+    "He sold 5 million.": "اس نے 50 لاکھ بیچے۔",
+    "He has an iPhone.": "اس کے پاس آئی فون ہے۔",
+}
 
 
 @pytest.fixture(scope="module")
-def model(translator_folder):
-    return seq2seq.load(translator_folder, precision="float32")
+def model(toy, toy_pairs, tmp_path_factory):
+    """It knows its corpus by heart, so what it should write is known. It can count only rice and fish."""
+    pairs = [*toy_pairs, *REWORDED.items()]
+    for n, (thing, urdu) in itertools.product(range(26, 30), [("rice", "چاول"), ("fish", "مچھلی")]):
+        pairs.append((f"Ali buys {n} {thing}.", f"علی {n} {urdu} خریدتا ہے۔"))
+    pairs.append(("Ali eats 26 honey.", "علی 266 شہد کھاتا ہے۔"))
+    folder = tmp_path_factory.mktemp("counting")
+    for name, lines in zip(("source", "target"), zip(*pairs, strict=True), strict=True):
+        (folder / name).write_text("\n".join(lines), encoding="utf-8")
+    corpus = {"source": folder / "source", "target": folder / "target"}
+    corpus |= {f"valid_{side}": path for side, path in corpus.items()}
+    seq2seq.train(**toy | corpus, steps=500, learning_rate=0.01, dropout=0.0, out=folder / "run")
+    trained = seq2seq.load(folder / "run", precision="float32")
+    assert trained.card.verbatim
+    return trained
 
 
 @pytest.fixture(scope="module", params=["subword", "word", "char", "no attention"])
@@ -52,178 +70,151 @@ def any_model(request, model, toy, tmp_path_factory):
     return seq2seq.train(**toy, **options, steps=15, out=tmp_path_factory.mktemp("other"))
 
 
-def found(tokenizer, text):
-    return [text[span.start : span.end] for span in Finder(tokenizer).spans(text)]
+def hidden(model, text, given=""):
+    return placeholders(*masked(text, model.tokenizer), given)
 
 
-def looking(tokenizer, read, written, columns):
-    """Attention in which each written word looks at one source word."""
-    weights, words = np.zeros((len(written), len(read))), words_of(tokenizer, read)[0]
-    for rows, column in zip(words_of(tokenizer, written)[0], columns, strict=True):
-        weights[rows, words[column].start] = 1
-    return weights
+def test_a_right_translation_is_not_altered(model):
+    assert model.translate(list(REWORDED)) == list(REWORDED.values())
+    tagged = model.translate([f"<p>{source}</p>" for source in REWORDED])
+    assert tagged == [f"<p>{target}</p>" for target in REWORDED.values()]
 
 
-def in_languages(tokenizer, source, target):
-    return Tokenizer(tokenizer._model, tokenizer.kind, source, target, "the chrome")
+@pytest.mark.parametrize("method", [{}, {"beam": 1}], ids=str)
+def test_a_field_takes_its_place_in_the_right_translation(model, method):
+    outputs = model.translate([f"Ali buys {span} rice." for span in FIELDS], **method)
+    assert outputs == [f"علی {span} چاول خریدتا ہے۔" for span in FIELDS]
 
 
-def test_a_span_ends_before_the_sentences_punctuation(model):
-    for span in set(SPANS) - {"1860"}:
-        assert found(model.tokenizer, f"Ali buys ({span}), {span}.") == [span, span]
+def test_a_garbled_stand_in_leaves_no_number_behind(model):
+    assert "266" in model.translate("Ali eats 26 honey.")
+    words = model.translate("Ali eats {a} honey.").split()
+    words.remove("{a}")
+    assert " ".join(words) == "علی شہد کھاتا ہے۔"
 
 
-def test_ordinary_text_has_no_spans(model):
-    text = "The king's 21st rice and/or 3.5 fish, 100% sure: 1 < 2, e.g. a 16-year-old in the mid-1960s."
-    assert found(model.tokenizer, text) == []
-
-
-def test_what_is_a_name_or_foreign_depends_on_the_language(model):
-    urdu, german = (in_languages(model.tokenizer, source, "en") for source in ("ur", "de"))
-    assert found(urdu, "میں chrome اور/یا linux چلاتا ہوں") == ["chrome", "linux"]
-    assert found(urdu, "main chrome chalata hoon") == found(german, "der Donaudampfer") == []
+def test_tags_and_emoji_leave_the_translation_as_it_was(model):
+    fish, rice = "علی مچھلی کھاتا ہے۔", "کسان چاول بیچتا ہے۔"
+    line = "<p>Ali eats fish.</p> 😀 <p><i>The farmer sells rice.</i></p>"
+    assert model.translate(line) == f"<p>{fish}</p> 😀 <p><i>{rice}</i></p>"
+    tagged = model.translate("Ali <b>eats</b> fish.")
+    assert re.sub(r"<b>(\S+)</b>", r"\1", tagged) == fish != tagged
 
 
 @pytest.mark.parametrize(
     "method", [{}, {"beam": 1}, {"n_best": 3}, {"temperature": 2, "samples": 3}], ids=str
 )
-def test_every_span_comes_through_once(any_model, method):
+def test_any_output_is_the_models_own_text_and_the_span_once(any_model, method):
     config = any_model.method(**method, seed=1, max_tokens=30)
     lines = any_model.outputs([f"Ali buys {span} rice." for span in SPANS], config)
     for span, outputs in zip(SPANS, lines, strict=True):
-        assert [output.text.count(span) for output in outputs] == [1] * len(outputs), span
+        for output in outputs:
+            (written,) = any_model.tokenizer.decode([any_model.ids(output)])
+            before, after = (side.replace(" ", "") for side in output.text.split(span))
+            assert written.replace(" ", "") in (before + after, f"{before}26{after}")
 
 
 def test_hundreds_of_spans_come_through_and_their_tags_stay_paired(any_model):
-    line = " and ".join(f"<i id={n}>Ali</i> eats www.a{n}.org/ {100 + n} Qux{n}" for n in range(80))
+    line = " and ".join(f"<i id={n}>Ali</i> eats www.a{n}.org/ fish" for n in range(80))
     output = any_model.translate(line, beam=1)
-    assert sorted(map(int, re.findall(r"<i id=(\d+)>[^<]*</i>", output))) == list(range(80))
-    assert all(output.count(f"www.a{n}.org/") == 1 and f"Qux{n}" in output for n in range(80))
-    assert values_in(line) <= values_in(output)
+    assert sorted(map(int, re.findall(r"<i id=(\d+)>(?:(?!<i ).)*?</i>", output))) == list(range(80))
+    assert all(output.count(f"www.a{n}.org/") == 1 for n in range(80))
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
-@given(
-    st.lists(st.sampled_from([*SPANS, "Ali eats", "23", "24.5", "<b>", "</b>", ".", "?", ","]), max_size=9)
+_PIECES = st.sampled_from(["Ali eats", "fish", "26", ".", "?", "{a}", "%d", "%s", "<br/>", "😀", ""])
+_DOCUMENTS = st.recursive(
+    _PIECES,
+    lambda inner: st.builds(
+        lambda tag, gap, parts: f"<{tag}>{gap.join(parts)}</{tag}>",
+        st.sampled_from("bi"),
+        st.sampled_from([" ", ", "]),
+        st.lists(inner, max_size=4),
+    ),
 )
-def test_no_mixture_loses_a_span(model, pieces):
-    output = model.translate(" ".join(pieces), temperature=2, seed=1)
-    assert all(piece in output for piece in pieces if piece in (*SPANS, "<b>", "</b>"))
-    assert output.count(PLACE) == pieces.count(PLACE)
 
 
-def test_tags_and_emoji_leave_the_translation_as_it_was(model):
-    plain = model.translate("Ali eats fish.")
-    assert model.translate("<p>Ali eats fish.</p> 😀") == f"<p>{plain}</p> 😀"
-    tagged = model.translate("Ali <b>eats</b> fish.")
-    assert re.sub(r"<b>(\S+)</b>", r"\1", tagged) == plain != tagged
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(_DOCUMENTS, max_size=5))
+def test_any_mixture_keeps_its_spans_their_nesting_and_the_order_of_its_fields(model, pieces):
+    line = " ".join(pieces)
+    output = model.translate(line, temperature=1, top_k=3, seed=1)
+    ElementTree.fromstring(f"<p>{output}</p>")
+    assert all(output.count(span) == line.count(span) for span in ("{a}", "<b>", "<i>", "<br/>", "😀"))
+    assert re.findall("%[ds]", output) == re.findall("%[ds]", line)
+
+
+def test_a_span_ends_before_the_sentences_punctuation(model):
+    for span in SPANS:
+        assert masked(f"Ali buys ({span}), {span}.", model.tokenizer)[1] == [span, span]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The king's 21st rice and/or 3.5 fish, 100% sure: 1 < 2, e.g. a 16-year-old in the mid-1960s.",
+        "Jyotsna paid $25,000 or -2.500 for an iPhone at 10:30:15 in 1860, 3 - 4 times.",
+        "``rice,'' he said. ``fish'' it`s rice, it`s fish",
+        "<Please write here> if a<b and so, then c>d",
+    ],
+)
+def test_the_model_reads_prose_names_and_numbers_that_languages_write_differently(model, text):
+    assert masked(text, model.tokenizer) == (text, [])
+
+
+def test_a_model_of_escaped_text_reads_entities(toy, model, tmp_path):
+    source = tmp_path / "escaped.en"
+    source.write_text(toy["source"].read_text().replace(" buys", " &apos;s"))
+    escaped = seq2seq.train(**toy | {"source": source}, steps=1, out=tmp_path / "run")
+    assert masked("Ali &apos;s fish", escaped.tokenizer)[1] == []
+    assert masked("Ali &apos;s fish", model.tokenizer)[1] == ["&apos;"]
 
 
 def test_an_element_moves_with_its_words(model):
-    read, written = (
-        model.tokenizer.encode_source(["Ali eats fish"])[0],
-        model.tokenizer.encode_target(["علی مچھلی ہے"])[0],
-    )
-    ((part,),) = Splitter(model.tokenizer, 100).parts(["Ali <a>eats</a> <b>fish</b>."])
-    trace = Trace(read, (), written, looking(model.tokenizer, read, written, [0, 2, 1]))
-    assert (
-        Draft("علی مچھلی ہے", part.copies, trace, model.tokenizer).finished() == "علی <b>مچھلی</b> <a>ہے</a>"
-    )
-
-
-def test_a_line_with_no_words_is_not_translated(model):
-    lines = ["https://example.com/a?b", "3.14", "😀 {a}", "<hr>"]
-    assert model.translate([*lines, "۱۲۳۴۵۶"]) == [*lines, "123456"]
+    sentence = hidden(model, "Ali <a>eats</a> <b>fish</b>.")
+    assert sentence.source == "Ali eats fish."
+    assert sentence.finished("Ali Fisch isst", np.eye(3)[[0, 2, 1]]) == "Ali <b>Fisch</b> <a>isst</a>"
 
 
 def test_a_stand_in_is_no_number_of_the_source_or_the_prefix(model):
-    ((part,),) = Splitter(model.tokenizer, 100).parts(["۲۳ eats {a}5 and {b}"], prefix="24")
-    assert part.copies.source == "۲۳ eats 25 5 and 26"
-    assert part.copies.finished("23 26, 26 255 25ء 24") == "23 {b}, {a} 24"
+    assert hidden(model, "۲۶ eats {a}5 and {b}", "27").source == "۲۶ eats 28 5 and 29"
+
+
+@pytest.mark.parametrize(
+    "output", ["x 26", "26 26 27", "26 277", "26 27 277", "26,27", "26 27،000", "26 27 000", "27 x 26"]
+)
+def test_a_stand_in_that_is_lost_repeated_part_of_a_number_or_out_of_order_does_not_fit(model, output):
+    sentence = hidden(model, "%d files in %s")
+    assert sentence.fits("۲۶ x 3 27ء") and not sentence.fits(output)
+    assert sentence.restored("۲۶ x 3 27ء") == "%d x 3 %s"
+
+
+def test_a_line_with_no_words_is_not_translated(model):
+    lines = ["https://example.com/a?b", "3.14", "😀 {a}", "<hr>", "???", "* * *"]
+    assert model.translate([*lines, "۱۲۳۴۵۶"]) == [*lines, "123456"]
 
 
 def test_a_stream_shows_no_stand_in_and_adds_up_to_the_output(model):
     pieces, line = [], "Ali eats fish. Ali buys {thing} rice."
     (sentences,) = model.sentences([line], model.method(beam=1), on_text=pieces.append)
-    assert "".join(pieces) == model.translate(line, beam=1) and len(pieces) > 3
+    assert "".join(pieces) == "علی مچھلی کھاتا ہے۔ علی {thing} چاول خریدتا ہے۔" and len(pieces) > 3
     source = model.tokenizer.decode([sentences[1].task.source])[0]
     assert "{" not in source and sentences[1].restored(source) == "Ali buys {thing} rice."
 
 
-def test_a_prefix_and_a_glossary_come_first(model):
-    terms = {"Jyotsna": "جیوتسنا بی بی", "Node.js": "نوڈ"}
-    output = model.translate("Qux7 Jyotsna eats Node.js 45", prefix="کسان 44", glossary=terms, max_tokens=60)
-    assert output.startswith("کسان 44 ") and all(term in output for term in (*terms.values(), "Qux7", "45"))
-    assert "Jyotsna" not in output and "Node" not in output
+def test_a_prefix_and_a_glossary_stay_whole(model):
+    terms = {"rice": "باسمتی چاول", "Node.js": "نوڈ"}
+    output = model.translate("{rice} eats rice Node.js", prefix="کسان 44", glossary=terms, max_tokens=60)
+    assert output.startswith("کسان 44 ") and all(term in output for term in (*terms.values(), "{rice}"))
+    assert "Node" not in output
+    sentence = hidden(model, "{a} x {b} y").fallback
+    assert sentence.finished("p q r s", np.eye(2)[[0, 0, 0, 1]] * [[1], [0], [0], [1]], "p", ["r s"]) == (
+        "p {a} q r s {b}"
+    )
 
 
 def test_it_can_be_turned_off(model):
     assert "{a}" not in model.translate("Ali eats {a}.", verbatim=False)
 
 
-@pytest.mark.parametrize(
-    ("source", "terms", "output", "respelled"),
-    [
-        ("in 1860", (), "im 18600", "im 1860"),
-        ("in ۱۸۶۰", (), "im 186", "im 1860"),
-        ("1,500 or 2.5", (), "۱۵۰۰ 2,5", "۱۵۰۰ 2,5"),
-        ("5 million", (), "50 لاکھ", "50 لاکھ"),
-        ("68 or 689", (), "689", "689"),
-        ("by Equinox", ("Equinox",), "von Equino.", "von Equinox."),
-    ],
-)
-def test_near_misses_are_respelled(source, terms, output, respelled):
-    assert Copies(source, terms).respelled(output) == respelled
-
-
-def test_a_number_inside_another_is_missing():
-    assert Copies("19 COVID-19 68 2.5", ("COVID-19",)).missing("COVID-19 689 25") == ["19", "68", "2.5"]
-
-
-@pytest.mark.parametrize(
-    ("source", "output", "completed"),
-    [
-        ("x 120 80", "x 80 80", "x 120 80"),
-        ("x 2 y", "x zwei y", "x zwei y"),
-        ("x 45 y", "x z y", "x 45 z y"),
-        ("x Qux y", "x (garbled), y", "x (Qux), y"),
-        ("x Qux y", "x ہے y", "x Qux ہے y"),
-    ],
-)
-def test_what_is_lacking_goes_where_the_model_looked(source, output, completed, model):
-    tokenizer = model.tokenizer
-    read, written = tokenizer.encode_source([source])[0], tokenizer.encode_target([output])[0]
-    weights = looking(tokenizer, read, written, [0, 1, 2])
-    copies = Copies(source, ("Qux",) * ("Qux" in source))
-    assert Draft(output, copies, Trace(read, (), written, weights), tokenizer).finished() == completed
-
-
-def test_backticks_hide_code_but_not_quotations(model):
-    assert found(model.tokenizer, "run `a b` or ``c``.") == ["`a b`", "``c``"]
-    for text in ("``rice,'' he said. ``fish''", "`` rice '' or `` fish ''", "it`s rice, it`s fish"):
-        assert found(model.tokenizer, text) == []
-
-
-def test_a_line_of_punctuation_is_not_translated(model):
-    assert model.translate(["???", "* * *"]) == ["???", "* * *"]
-
-
-def test_a_number_word_that_became_a_digit_is_no_garbled_stand_in(model):
-    ((part,),) = Splitter(model.tokenizer, 100).parts(["Ali buys {a} three times"])
-    assert part.copies.finished("23 x 3 y") == "{a} x 3 y"
-
-
-def test_a_common_word_is_no_near_miss():
-    copies = Copies("Frank", ("Frank",))
-    assert copies.respelled("Frau", {"Frau"}.__contains__) == "Frau"
-    assert copies.respelled("Frau Frunk", {"Frau"}.__contains__) == "Frau Frank"
-
-
-def test_a_minus_sign_comes_through(model):
-    assert found(model.tokenizer, "rice -5, (−2.5) or 3 - 4") == ["-5", "−2.5"]
-    assert "-5" in model.translate("Ali buys -5 apples.")
-
-
-def test_a_known_word_with_an_affix_is_no_name_where_it_opens_a_sentence(model):
-    assert found(model.tokenizer, 'Farmers eat. "Unbread" buys Jyotsna. Qux eats') == ["Jyotsna", "Qux"]
-    assert found(model.tokenizer, "Ali buys Farmers") == ["Farmers"]
+def test_numbers_are_compared_by_value():
+    assert values_in("1,500 ۱۵۰۰ 1.500 1،500 2,5 2.5 007") == {"1500", "2.5", "7"}

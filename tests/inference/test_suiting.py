@@ -1,4 +1,4 @@
-"""Repairs are for translators, and leave a model with another task alone."""
+"""Placeholders are for translators, and leave a model with another task alone."""
 
 import itertools
 import json
@@ -10,7 +10,7 @@ import pytest
 import seq2seq
 from seq2seq.data.batching import in_memory
 from seq2seq.data.examples import Examples
-from seq2seq.inference.verbatim.suiting import suits
+from seq2seq.inference.placeholders import suits
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ from seq2seq.inference.verbatim.suiting import suits
         ("وہ آیا۔", "He came.", True),
     ],
 )
-def test_the_pairs_tell_whether_repairs_suit(translator_folder, toy_pairs, source, target, suited):
+def test_the_pairs_tell_whether_placeholders_suit(translator_folder, toy_pairs, source, target, suited):
     tokenizer = seq2seq.load(translator_folder).tokenizer
 
     def among_translations(count):
@@ -45,7 +45,7 @@ def test_a_model_that_reverses_digits_is_not_corrected(toy, tmp_path):
     assert seq2seq.load(tmp_path / "run").translate("1 2 3") == "3 2 1"
 
 
-def test_a_model_of_format_1_is_repaired_only_if_its_card_is_told(tmp_path):
+def test_a_model_of_format_1_has_placeholders_only_if_its_card_is_told(tmp_path):
     folder = Path(shutil.copytree(Path(__file__).parents[1] / "formats/1/translator", tmp_path / "old"))
     assert "{a}" not in seq2seq.load(folder).translate("Ali eats {a}.")
     card = folder / "model.json"
