@@ -46,11 +46,14 @@ _FIELDS = (
     r"(?<!\d)%(?:\(\w{1,50}+\)|\d\$)?[-+0-9.]{0,6}+l{0,2}[sdifux@](?![a-z])",
     f"[{''.join(MARKS)}]",
 )
-# A model garbles long numbers and drops a minus sign. But 25,000 as typed is 25 to a German, so it stays.
+# A model garbles numbers of four digits or more, but for recent years, and drops a minus sign.
 _LONG_NUMBER = (
-    r"(?<![\d.,٫٬:A-Za-z])(?![-−]?\d{1,3}[.,٫٬]\d{3}(?![.,٫٬]?\d))"
-    r"(?:(?<![^\s(])[-−]|(?=(?:\d[.,٫٬]?){4}\d|\d++[-/]\d++[-/]\d))\d++(?:[-/.,٫٬]\d++)*+(?![A-Za-z:]\w)"
+    r"(?<![\d.,٫٬:A-Za-z])(?:(?<![^\s(])[-−]\p{Sc}?|\p{Sc}?(?=(?:\d[.,٫٬]?){3}\d|\d++[-/]\d++[-/]\d))"
+    r"\d++(?:[-/.,٫٬]\d++)*+(?![A-Za-z]|:\d)"
 )
+_YEARS = regex.compile(r"(?:19|20)\d\d(?:[-/]\d{2,4})?")
+_ONE_SEPARATOR = regex.compile(r"\D*\d{1,3}[.,]\d{1,3}")
+_DECIMAL_POINT = {"en", "ur", "hi", "bn", "gu", "mr", "ne", "pa", "ta", "te", "he", "ja", "ko", "th", "zh"}
 _TAG = r"</?(?![A-Z][a-z]++ [^=<>/]{1,1000}+>)[A-Za-z][\w:. -]{0,1000}+(?:=[^<>]{0,1000}+|/)?>"  # not prose
 _PICTURE = r"\p{Extended_Pictographic}\p{Regional_Indicator}"
 _EMOJI = rf"(?:[{_PICTURE}]|[\d#*]\ufe0f?\u20e3)[{_PICTURE}\p{{Grapheme_Extend}}\p{{Emoji_Modifier}}\u200d]*+"
@@ -85,7 +88,7 @@ def masked(text: str, tokenizer: Tokenizer, fixed: Collection[str] = ()) -> tupl
         span, gap = _in_ascii(found[0]) if found["number"] else found[0], text[end : found.start()]
         mark = CLOSING if found["emoji"] or span.startswith("</") else OPENING if found["tag"] else FIELD
         is_term = all(word in fixed for word in regex.split(r"\b[-./]\b", span.casefold()))
-        if (is_term and span[0].isalnum()) or (found["entity"] and _reads_entities(tokenizer)):
+        if (is_term and span[0].isalnum()) or _is_read(span, found.lastgroup, tokenizer):
             continue
         if mark == FIELD and pieces[-1:] == [FIELD] and _JOINER.fullmatch(gap):
             spans[-1] += gap + span
@@ -96,10 +99,14 @@ def masked(text: str, tokenizer: Tokenizer, fixed: Collection[str] = ()) -> tupl
     return "".join(pieces) + text[end:], spans
 
 
-def _reads_entities(tokenizer: Tokenizer) -> bool:
-    """Whether the training text was escaped, as Moses leaves it, so that entities are its punctuation."""
-    (ids,) = tokenizer.encode_source(["&apos;"])
-    return len(ids) <= 3 and UNK not in ids
+def _is_read(span: str, kind: str | None, tokenizer: Tokenizer) -> bool:
+    """Whether a span is better left to this model."""
+    if kind == "entity":  # in text that Moses has escaped, they are the punctuation
+        (ids,) = tokenizer.encode_source(["&apos;"])
+        return len(ids) <= 3 and UNK not in ids
+    if kind == "number" and _ONE_SEPARATOR.fullmatch(span):  # 25,000 as typed is 25 to a German
+        return not {tokenizer.source_lang, tokenizer.target_lang} <= _DECIMAL_POINT
+    return bool(_YEARS.fullmatch(span))
 
 
 class Insertion(NamedTuple):

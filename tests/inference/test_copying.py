@@ -29,6 +29,8 @@ FIELDS = [
     "2024-05-17",
     "+92 300 1234567",
     "-5",
+    "1860",
+    "€1,499.50",
     *MARKS,
 ]
 SPANS = [*FIELDS, "<br/>", "👩‍👩‍👧", "🇵🇰"]
@@ -46,7 +48,7 @@ REWORDED = {
 
 @pytest.fixture(scope="module")
 def model(toy, toy_pairs, tmp_path_factory):
-    """It knows its corpus by heart, so what it should write is known. It can count only rice and fish."""
+    """It knows its corpus by heart, so what it should write is known. Its languages are not named."""
     pairs = [*toy_pairs, *REWORDED.items()]
     for n, (thing, urdu) in itertools.product(range(26, 30), [("rice", "چاول"), ("fish", "مچھلی")]):
         pairs.append((f"Ali buys {n} {thing}.", f"علی {n} {urdu} خریدتا ہے۔"))
@@ -152,13 +154,19 @@ def test_a_span_ends_before_the_sentences_punctuation(model):
     "text",
     [
         "The king's 21st rice and/or 3.5 fish, 100% sure: 1 < 2, e.g. a 16-year-old in the mid-1960s.",
-        "Jyotsna paid $25,000 or -2.500 for an iPhone at 10:30:15 in 1860, 3 - 4 times.",
+        "Jyotsna paid $25,000 or -2.500 for an iPhone at 10:30:15 in 1960 and 2019-20, 3 - 4 times.",
         "``rice,'' he said. ``fish'' it`s rice, it`s fish",
         "<Please write here> if a<b and so, then c>d",
     ],
 )
 def test_the_model_reads_prose_names_and_numbers_that_languages_write_differently(model, text):
     assert masked(text, model.tokenizer) == (text, [])
+
+
+def test_an_amount_is_hidden_where_both_languages_read_it_alike(translator_folder):
+    urdu = seq2seq.load(translator_folder)
+    assert masked("Ali buys $25,000 or 19.99 rice", urdu.tokenizer)[1] == ["$25,000", "19.99"]
+    assert values_in(urdu.translate("Ali buys $25,000 rice.")) == {"25000"}
 
 
 def test_a_model_of_escaped_text_reads_entities(toy, model, tmp_path):
