@@ -46,15 +46,16 @@ _FIELDS = (
     r"(?<!\d)%(?:\(\w{1,50}+\)|\d\$)?[-+0-9.]{0,6}+l{0,2}[sdifux@](?![a-z])",
     f"[{''.join(MARKS)}]",
 )
-# A model garbles numbers of four digits or more, but for recent years, and drops a minus sign.
+# A model garbles numbers of four digits or more and drops minus signs, but takes a hidden year for an age.
 _LONG_NUMBER = (
     r"(?<![\d.,٫٬:A-Za-z])(?:(?<![^\s(])[-−]\p{Sc}?|\p{Sc}?(?=(?:\d[.,٫٬]?){3}\d|\d++[-/]\d++[-/]\d))"
     r"\d++(?:[-/.,٫٬]\d++)*+(?![A-Za-z]|:\d)"
 )
-_YEARS = regex.compile(r"(?:19|20)\d\d(?:[-/]\d{2,4})?")
+_YEARS = regex.compile(r"(?:1[5-9]|20)\d\d(?:[-/]\d{2,4})?")
 _ONE_SEPARATOR = regex.compile(r"\D*\d{1,3}[.,]\d{1,3}")
 _DECIMAL_POINT = {"en", "ur", "hi", "bn", "gu", "mr", "ne", "pa", "ta", "te", "he", "ja", "ko", "th", "zh"}
-_TAG = r"</?(?![A-Z][a-z]++ [^=<>/]{1,1000}+>)[A-Za-z][\w:. -]{0,1000}+(?:=[^<>]{0,1000}+|/)?>"  # not prose
+_TITLE = r"[A-Z][a-z]++ [^=<>/]{1,1000}+>"  # <Your name here> is prose
+_TAG = rf"</?(?!{_TITLE})[A-Za-z](?:[^=<>]{{0,1000}}+=[^<>]{{0,1000}}+|[\w:. -]{{0,1000}}+/?)>"
 _PICTURE = r"\p{Extended_Pictographic}\p{Regional_Indicator}"
 _EMOJI = rf"(?:[{_PICTURE}]|[\d#*]\ufe0f?\u20e3)[{_PICTURE}\p{{Grapheme_Extend}}\p{{Emoji_Modifier}}\u200d]*+"
 _SPAN = regex.compile(

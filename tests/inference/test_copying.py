@@ -29,11 +29,11 @@ FIELDS = [
     "2024-05-17",
     "+92 300 1234567",
     "-5",
-    "1860",
+    "4860",
     "€1,499.50",
     *MARKS,
 ]
-SPANS = [*FIELDS, "<br/>", "👩‍👩‍👧", "🇵🇰"]
+SPANS = [*FIELDS, "<br/>", '<a @click="go">', "👩‍👩‍👧", "🇵🇰"]
 # Each translation is right, and does not spell a number or a name as its source does.
 REWORDED = {
     "The car costs $25,000.": "گاڑی $25،000 کی ہے۔",
