@@ -1,12 +1,16 @@
 """Time a server's /translate with one client and then with many, each sending one sentence at a time.
 
 python scripts/bench/serving.py checkpoints/mine valid.en
+
+With --beside-heavy, time a short request beside each of the heaviest that the default limits allow.
+Those that generate need a language model too: add --model checkpoints/news.
 """
 
 import argparse
 import asyncio
 import json
 import re
+import statistics
 import subprocess
 import sys
 import time
@@ -18,6 +22,26 @@ from typing import Any
 from seq2seq.data.lines import read_lines
 
 SERVE = str(Path(__file__).resolve().parents[1] / "serve.py")
+
+LETTERS = "\n".join(islice(cycle("abcdefghijklmnopqrstuvwxyz"), 2500))
+CHINESE = "".join(chr(0x4E00 + 7 * i % 20_000) for i in range(5000))
+LONG = {"min_tokens": 490, "max_tokens": 490}
+HEAVY: dict[str, tuple[str, dict[str, Any]]] = {
+    "2,500 lines, 9 alternatives": ("/translate", {"q": LETTERS, "alternatives": 9}),
+    "a list of 5,000 digits": (
+        "/translate",
+        {"q": list("1234567890" * 500), "source": "auto", "alternatives": 9},
+    ),
+    "5,000 Chinese characters": ("/translate", {"q": CHINESE}),
+    "the same, word by word": ("/api/translate", {"text": CHINESE}),
+    "the same, as a beam tree": ("/api/beam", {"text": CHINESE, "beam": 12, "length_alpha": 10}),
+    "MBR, 64 samples": ("/api/generate", {"decoding": LONG | {"strategy": "mbr", "samples": 64}}),
+    "64 samples, explained": ("/api/generate", {"decoding": LONG | {"samples": 64}, "explain": True}),
+    "exact search": (
+        "/api/generate",
+        {"decoding": {"strategy": "exact", "exact_cap": 32_000, "min_tokens": 100, "max_tokens": 490}},
+    ),
+}
 
 
 class Client:
@@ -64,10 +88,43 @@ async def load(
     return tally.total() / (time.perf_counter() - start), tally
 
 
+async def first_pair(client: Client) -> dict[str, str]:
+    language = (await client.ask("/languages"))[0]
+    return {"source": language["code"], "target": language["targets"][0]}
+
+
+async def beside_heavy(port: int, sentences: list[str], seconds: float) -> bool:
+    """Keep sending a short request until the heavy ones are answered, or their clients leave at `seconds`."""
+    client, sound = await connect(port), True
+    pair = await first_pair(client)
+    short = pair | {"q": sorted(sentences, key=len)[len(sentences) // 2]}
+    cases = {name: [case] for name, case in HEAVY.items()} | {"all at once": list(HEAVY.values())}
+    for name, requests in cases.items():
+        others, waits, start = [await connect(port) for _ in requests], list[float](), time.perf_counter()
+        heavy = [
+            asyncio.create_task(other.ask(route, pair | fields if route == "/translate" else fields))
+            for other, (route, fields) in zip(others, requests, strict=True)
+        ]
+        while not waits or (time.perf_counter() - start < seconds and not all(t.done() for t in heavy)):
+            await asyncio.sleep(0.1)
+            asked = time.perf_counter()
+            sound &= await client.ask("/translate", short) is not None
+            waits.append(time.perf_counter() - asked)
+        fates = {"left" if not t.done() else "answered" if t.result() else "refused" for t in heavy}
+        print(
+            f"{name:28} {', '.join(sorted(fates))} after {time.perf_counter() - start:.1f} s; {len(waits)} "
+            f"short ones waited a median of {statistics.median(waits):.2f} s, at most {max(waits):.2f} s",
+            flush=True,
+        )
+        for task, other in zip(heavy, others, strict=True):
+            task.cancel()
+            other.writer.close()
+    return sound
+
+
 async def measure(port: int, sentences: list[str], clients: int, seconds: float) -> bool:
     client = await connect(port)
-    language = (await client.ask("/languages"))[0]
-    pair, versions = {"source": language["code"], "target": language["targets"][0]}, {}
+    pair, versions = await first_pair(client), {}
     for sentence in sentences:
         alone = await client.ask("/translate", pair | {"q": sentence, "alternatives": 4})
         versions[sentence] = [alone["translatedText"], *alone["alternatives"]]
@@ -84,20 +141,25 @@ async def measure(port: int, sentences: list[str], clients: int, seconds: float)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model")
+    parser.add_argument("translator")
     parser.add_argument("input")
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--sentences", type=int, default=300, help="how many of the input's lines to use")
+    parser.add_argument("--beside-heavy", action="store_true")
     options, for_server = parser.parse_known_args()
     sentences = list(islice(filter(None, read_lines(options.input, "utf-8")), options.sentences))
-    command = [sys.executable, SERVE, "--model", options.model, "--port", "0", *for_server]
+    command = [sys.executable, SERVE, "--model", options.translator, "--port", "0", *for_server]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             for line in server.stderr or ():
                 print(line, end="", file=sys.stderr)
                 if found := re.search(r"http://\S+:(\d+)", line):
-                    sound = asyncio.run(measure(int(found[1]), sentences, options.clients, options.seconds))
+                    sound = asyncio.run(
+                        beside_heavy(int(found[1]), sentences, options.seconds)
+                        if options.beside_heavy
+                        else measure(int(found[1]), sentences, options.clients, options.seconds)
+                    )
                     sys.exit(0 if sound else "Some answers were errors, or not their own.")
         finally:
             server.terminate()

@@ -16,7 +16,7 @@ from seq2seq.inference.card import CHECKPOINTS, Card, Kind, newest_model
 from seq2seq.inference.config import RuntimeConfig
 from seq2seq.server.config import ServerConfig
 
-_EXTRA = ("babel", "fastapi", "fastapi_offline", "python_multipart", "uvicorn")
+_EXTRA = ("babel", "fastapi", "fastapi_offline", "greenlet", "python_multipart", "uvicorn")
 
 
 @dataclass(frozen=True)

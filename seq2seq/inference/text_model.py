@@ -4,6 +4,7 @@ import hashlib
 import math
 import secrets
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -31,6 +32,14 @@ OnText = Callable[[str], object]
 _CPU_ROWS, _GPU_ROWS = 1024, 8192  # decoded at once
 _SCORES_PER_ROW, _SOURCE_TOKENS_PER_ROW = 7500, 12  # beyond these, fewer rows are taken
 _SCORED_TOKENS = 2048
+_CHRF_BLOCK = 16  # samples on each side
+
+ON_PAUSE: ContextVar[Callable[[], None]] = ContextVar("on_pause", default=lambda: None)
+
+
+def pause() -> None:
+    """Mark a point in long work where a server may turn to another request, or drop this one."""
+    ON_PAUSE.get()()
 
 
 @dataclass(frozen=True)
@@ -154,9 +163,15 @@ class TextModel:
         pieces = self.tokenizer.pieces(found.tokens + [EOS] * found.ended)
         return Output(text, found.score, pieces, found.log_probs, found.proved)
 
-    def _pairwise_chrf(self, samples: Sequence[Sequence[int]]) -> list[list[float]]:
+    def _pairwise_chrf(self, samples: Sequence[Sequence[int]]) -> np.ndarray:
         texts = self.tokenizer.decode(samples)
-        return fastchrf.pairwise_chrf([texts], [texts])[0]
+        blocks = [texts[start : start + _CHRF_BLOCK] for start in range(0, len(texts), _CHRF_BLOCK)]
+
+        def chrf(hypotheses: list[str], references: list[str]) -> np.ndarray:
+            pause()
+            return np.array(fastchrf.pairwise_chrf([hypotheses], [references])[0])
+
+        return np.block([[chrf(rows, columns) for columns in blocks] for rows in blocks])
 
     def _streamer(self, task: Task, on_text: OnText) -> Callable[[int, int], None]:
         """A token may be half a character, so the text is decoded again and only what is new is passed on."""

@@ -7,7 +7,7 @@ from seq2seq.decoding.beam import length_divisor
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.replay import Distribution
 from seq2seq.decoding.tree import Fate, Tree
-from seq2seq.inference.text_model import Output, Task, TextModel
+from seq2seq.inference.text_model import Output, Task, TextModel, pause
 
 _MISSES = 3
 
@@ -45,6 +45,7 @@ def beam_tree(
     steps: list[list[Node]] = []
     paths: list[list[int]] = [[]]
     for length, branches in enumerate(tree.steps, 1):
+        pause()
         paths = [[*paths[branch.parent], branch.token] for branch in branches]
         texts = tokenizer.decode([*task.request.prefix, *path] for path in paths)
         steps.append([])

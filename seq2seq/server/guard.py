@@ -1,5 +1,6 @@
-"""What a request must pass before it is read: its Host, its Origin and its size."""
+"""Checks a request's Host, Origin and size, and cancels it when its client leaves."""
 
+import asyncio
 import ipaddress
 import json
 from urllib.parse import urlsplit
@@ -46,7 +47,11 @@ class Guard:
             return await self.app(scope, receive, send)
         if reason := self._foreign(Headers(scope=scope)):
             return await refusal(403, reason)(scope, receive, send)
-        size = 0
+        size, watching = 0, list[asyncio.Task[None]]()
+
+        async def cancel_on_disconnect() -> None:
+            await receive()  # after the body, that is the only message
+            answering.cancel()
 
         async def counting() -> Message:
             nonlocal size
@@ -54,6 +59,8 @@ class Guard:
             size += len(message.get("body", b""))  # counted, since Content-Length may be missing
             if size > self.config.max_bytes:
                 raise HTTPException(413, f"The request is over {self.config.max_bytes:,} bytes. Split it up.")
+            if scope["method"] == "POST" and not message.get("more_body"):
+                watching.append(asyncio.create_task(cancel_on_disconnect()))
             return message
 
         async def with_policy(message: Message) -> None:
@@ -64,7 +71,14 @@ class Guard:
                 headers["Cache-Control"] = "no-cache"  # or an upgrade would leave the old page in use
             await send(message)
 
-        await self.app(scope, counting, with_policy)
+        answering = asyncio.ensure_future(self.app(scope, counting, with_policy))
+        try:
+            await asyncio.wait([answering])
+        finally:
+            for task in (answering, *watching):
+                task.cancel()
+        if not answering.cancelled():
+            answering.result()
 
     def _foreign(self, headers: Headers) -> str | None:
         host, origin = headers.get("host", ""), headers.get("origin")

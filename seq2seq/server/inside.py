@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter
@@ -18,7 +19,7 @@ from seq2seq.inference.text_model import TextModel
 from seq2seq.inference.tracing import Node, Token, beam_tree, explained
 from seq2seq.inference.translator import Sentence, Translator, joined
 from seq2seq.server.layout import Layout
-from seq2seq.server.models import AUTO, familiarity, languages
+from seq2seq.server.models import AUTO, familiarity, in_target_script, languages
 from seq2seq.server.service import Served
 
 router = APIRouter(prefix="/api", tags=["Looking inside"])
@@ -109,7 +110,8 @@ async def inspect(asked: Inspect, service: Served) -> Inspection:
     """A translation with its alternatives, each word's probability, and where the decoder looked."""
     service.limit_text([asked.text])
     translator = service.models.direction(asked.text, AUTO, asked.target, asked.model)
-    layout, method = Layout(asked.text), translator.method(n_best=_ALTERNATIVES)
+    layout = Layout(asked.text, stays=partial(in_target_script, translator))
+    method = translator.method(n_best=_ALTERNATIVES)
     service.limit_paths(method)
     lines = await service.worker.sentences(translator, method, layout.texts)
     sentences = [sentence for line in lines for sentence in line]
@@ -132,16 +134,16 @@ async def grow(asked: Grow, service: Served) -> BeamTree:
     model, text = service.models.named(asked.model, TextModel), one_line(asked.text)
     options = {"beam": asked.beam, "length_alpha": asked.length_alpha}
 
-    def of_translation() -> BeamTree:
+    async def of_translation() -> BeamTree:
         translator = service.models.direction(text, AUTO, asked.target, asked.model)
         method = translator.method(**options)
         service.limit_paths(method)
-        (sentences,) = translator.sentences([text], method)
+        (sentences,) = await service.worker.sentences(translator, method, [text])
         require(sentences, "The text is empty. Type a sentence.")
         first = sentences[0]
         task = replace(first.task, request=replace(first.task.request, required=()))  # before any repair
         (source,) = translator.tokenizer.decode([task.source[len(translator.tag) :]])
-        steps = beam_tree(translator, task, method, first.restored)
+        steps = await service.worker.run(lambda: beam_tree(translator, task, method, first.restored))
         stand_ins = {number: first.restored(number) for number in first.stand_ins.spans}
         return BeamTree(first.restored(source), stand_ins, steps, method.given(), first.outputs[0].text)
 
@@ -152,7 +154,7 @@ async def grow(asked: Grow, service: Served) -> BeamTree:
         service.limit_search(task, method)
         return BeamTree(tidy(text), {}, beam_tree(writer, task, method), method.given())
 
-    return await service.worker.run(of_translation if isinstance(model, Translator) else of_continuation)
+    return await (of_translation() if isinstance(model, Translator) else service.worker.run(of_continuation))
 
 
 @router.post("/generate")

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 _LINE_BREAK = re.compile(r"[\r\n]+")
 _MARKUP = re.compile(
@@ -16,8 +16,11 @@ _LONG_REFERENCE = re.compile(r"&#[0-9]{100,};?")  # html.unescape raises on thou
 class Layout:
     """Line breaks and indents stay, or under `is_html` tags, comments and code. `texts` lie between."""
 
-    def __init__(self, document: str, is_html: bool = False) -> None:
-        self.is_html = is_html
+    def __init__(
+        self, document: str, is_html: bool = False, stays: Callable[[str], bool] = lambda _: False
+    ) -> None:
+        """`stays` picks out text that needs no translation."""
+        self.is_html, self._stays = is_html, stays
         self.texts: list[str] = []
         self._kept = [""]  # what comes before each text, and after the last
         start = 0
@@ -29,7 +32,7 @@ class Layout:
 
     def _add(self, run: str) -> None:
         text = html.unescape(_LONG_REFERENCE.sub("\ufffd", run)) if self.is_html else run
-        if not text.strip():
+        if not text.strip() or self._stays(text):
             self._kept[-1] += run
             return
         self._kept[-1] += text[: len(text) - len(text.lstrip())]

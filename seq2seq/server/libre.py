@@ -1,5 +1,6 @@
-"""/translate, /detect and /languages, in the shapes that LibreTranslate's clients expect."""
+"""LibreTranslate's routes, in the shapes that its clients expect."""
 
+from functools import partial
 from itertools import islice
 from typing import Any, Literal, NotRequired, TypeVar
 
@@ -8,10 +9,11 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field, TypeAdapter
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from seq2seq.data.languages import language_code
+from seq2seq.data.languages import language_code, script_of
+from seq2seq.errors import require
 from seq2seq.inference.translator import Translator, joined
 from seq2seq.server.layout import Layout
-from seq2seq.server.models import AUTO, UNKNOWN, Models, familiarity, languages
+from seq2seq.server.models import AUTO, UNKNOWN, Models, familiarity, in_target_script, languages
 from seq2seq.server.service import Served, Service
 
 B = TypeVar("B", bound=BaseModel)
@@ -22,13 +24,16 @@ _JSON, _FORM = "application/json", "application/x-www-form-urlencoded"
 _OBJECT = TypeAdapter(dict[str, Any])
 
 
-class Detect(BaseModel):
-    q: str = Field(min_length=1, examples=["The children are playing."])
-
-
-class Translate(BaseModel, use_attribute_docstrings=True):
+class Texts(BaseModel, use_attribute_docstrings=True):
     q: str | list[str] = Field(min_length=1, examples=["The children are playing."])
     """A text, or several."""
+
+    @property
+    def documents(self) -> list[str]:
+        return [self.q] if isinstance(self.q, str) else self.q
+
+
+class Translate(Texts):
     source: str = Field(min_length=1, examples=[AUTO])
     """A code from /languages, or auto."""
     target: str = Field(min_length=1, examples=["ur"])
@@ -67,25 +72,40 @@ def _takes(body: type[BaseModel]) -> dict[str, Any]:
 
 async def _read(request: Request, body: type[B]) -> B:
     """Clients send JSON, a form or a query string, and leave an option out as null or as nothing."""
+    content = await request.body()  # even if it is not used, since only then is a disconnect noticed
     if request.headers.get("content-type", "").lower().startswith(_JSON):
-        fields = _OBJECT.validate_json(await request.body())
+        fields = _OBJECT.validate_json(content)
     else:
         async with request.form(max_files=0) as form:
             fields = {**request.query_params, **form}
+    require(
+        not any(value for name, value in fields.items() if name.startswith("glossary")),
+        "This server takes no glossary. Leave it out, or run: seq2seq translate --glossary FILE",
+    )
     return body.model_validate({name: value for name, value in fields.items() if value not in (None, "")})
 
 
 def _detection(translator: Translator, text: str) -> Detection:
-    return {"language": languages(translator)[0], "confidence": round(100 * familiarity(translator, text), 1)}
+    source, target = languages(translator)
+    if in_target_script(translator, text) and (script := script_of(target)):
+        letters = "".join(filter(str.isalpha, text))
+        share = len(script.findall(letters)) / max(len(letters), 1)
+        return {"language": target, "confidence": round(100 * share, 1)}
+    return {"language": source, "confidence": round(100 * familiarity(translator, text), 1)}
 
 
-def _already_in_target(models: Models, text: str, asked: Translate) -> Translator | None:
-    """LibreTranslate gives such a text back as it is. Returns the translator that recognised it."""
-    if asked.source != AUTO:
+def _already_in_target(models: Models, texts: list[str], asked: Translate) -> Translator | None:
+    """LibreTranslate gives such texts back as they are. Returns a translator that knows their language."""
+    target, whole = language_code(asked.target), " ".join(texts)
+    if target == UNKNOWN:
         return None
-    found = models.direction(text, AUTO, None)
-    is_there = languages(found)[0] == language_code(asked.target) != UNKNOWN
-    return found if is_there and familiarity(found, text) >= 0.5 else None
+    if asked.source != AUTO:
+        knowing = (model for model in models.translators if target in languages(model))
+        return next(knowing, None) if language_code(asked.source) == target else None
+    found = models.direction(whole, AUTO, None)
+    if found.card.both_directions and any(in_target_script(found, text) for text in texts):
+        return None  # some are in the model's other language
+    return found if languages(found)[0] == target and familiarity(found, whole) >= 0.5 else None
 
 
 async def _versions(
@@ -108,15 +128,16 @@ async def _versions(
 async def translate(request: Request, service: Served) -> Translated:
     """Translate by beam search. Concurrent requests share a batch. Any api_key is ignored."""
     asked = await _read(request, Translate)
-    documents = [asked.q] if isinstance(asked.q, str) else asked.q
+    documents, is_html = asked.documents, asked.format == "html"
     service.limit_text(documents)
-    layouts = [Layout(document, asked.format == "html") for document in documents]
-    whole = " ".join(text for layout in layouts for text in layout.texts)
-    translator = _already_in_target(service.models, whole, asked)
+    prose = [Layout(document, is_html).texts for document in documents]
+    texts = [text for own in prose for text in own]
+    translator = _already_in_target(service.models, texts, asked)
     if translator:
         versions = [[document] for document in documents]
     else:
-        translator = service.models.direction(whole, asked.source, asked.target)
+        translator = service.models.direction(" ".join(texts), asked.source, asked.target)
+        layouts = [Layout(document, is_html, partial(in_target_script, translator)) for document in documents]
         versions = await _versions(service, translator, layouts, asked.alternatives + 1)
 
     def shaped(values: list[Any]) -> Any:
@@ -124,17 +145,18 @@ async def translate(request: Request, service: Served) -> Translated:
 
     answer: Translated = {"translatedText": shaped([own[0] for own in versions])}
     if asked.source == AUTO:
-        answer["detectedLanguage"] = shaped([_detection(translator, " ".join(own.texts)) for own in layouts])
+        answer["detectedLanguage"] = shaped([_detection(translator, " ".join(own)) for own in prose])
     if asked.alternatives:
         answer["alternatives"] = shaped([own[1:] for own in versions])
     return answer
 
 
-@router.post("/detect", openapi_extra=_takes(Detect))
+@router.post("/detect", openapi_extra=_takes(Texts))
 async def detect(request: Request, service: Served) -> list[Detection]:
-    """Which source language a text is in. The confidence is the percentage of its words seen in training."""
-    text = (await _read(request, Detect)).q
-    service.limit_text([text])
+    """Which language a text is in. A list is judged as a whole."""
+    documents = (await _read(request, Texts)).documents
+    service.limit_text(documents)
+    text = " ".join(documents)
     return [_detection(service.models.direction(text, AUTO, None), text)]
 
 
@@ -146,3 +168,23 @@ async def list_languages(service: Served) -> list[Language]:
         {"code": code, "name": language_name(code), "targets": [to for start, to in pairs if start == code]}
         for code in dict.fromkeys(code for pair in pairs for code in pair)
     ]
+
+
+@router.get("/frontend/settings")
+async def settings(service: Served) -> dict[str, Any]:
+    """The limit on text, the first translator's languages, and the features that this server lacks."""
+    pair = languages(service.models.named(None, Translator))
+    source, target = ({"code": code, "name": language_name(code)} for code in pair)
+    return {
+        "charLimit": service.config.max_characters,
+        "frontendTimeout": 500,  # milliseconds that a page waits after a keystroke
+        "language": {"source": source, "target": target},
+        "supportedFilesFormat": [],
+        **dict.fromkeys(("apiKeys", "keyRequired", "suggestions", "filesTranslation"), False),
+    }
+
+
+@router.get("/health")
+async def health() -> dict[str, str]:
+    """Answers once the models are loaded, however busy they are."""
+    return {"status": "ok"}

@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from seq2seq.data.languages import language_code
+from seq2seq.data.languages import language_code, script_of
+from seq2seq.data.sides import side_of
 from seq2seq.errors import UserError, require
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.text_model import TextModel
@@ -26,6 +27,14 @@ def languages(translator: Translator) -> tuple[str, str]:
 def familiarity(translator: Translator, text: str) -> float:
     """The share of a text's words that the translator saw in training."""
     return 1 - translator.tokenizer.unseen_share(text)
+
+
+def in_target_script(translator: Translator, text: str) -> bool:
+    """Whether a text is written in the target's script, where that is not also the source's."""
+    source, target = map(script_of, languages(translator))
+    if not (target and source != target and target.search(text)):
+        return False
+    return side_of(text, translator.tokenizer) == "target"
 
 
 class Models:

@@ -15,7 +15,8 @@ from seq2seq.server.worker import Worker
 
 class Service:
     def __init__(self, models: Models, config: ServerConfig) -> None:
-        self.models, self.config, self.worker = models, config, Worker(config.max_waiting)
+        self.models, self.config = models, config
+        self.worker = Worker(config.max_waiting, models.by_name.values())
 
     def limit_text(self, texts: Sequence[str]) -> None:
         self._limit(sum(len(text) or 1 for text in texts), "max_characters", "characters")

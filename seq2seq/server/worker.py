@@ -1,26 +1,77 @@
-"""The one thread that runs the models. Translations that wait for it together go through as one batch."""
+"""The one thread that runs the models. Jobs take turns on it, and waiting translations share a batch."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import islice
-from typing import TypeVar
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count, islice
+from typing import Any, TypeVar
 
+import torch
+from greenlet import getcurrent, greenlet
 from starlette.exceptions import HTTPException
 
 from seq2seq.decoding.config import DecodingConfig
+from seq2seq.inference.text_model import ON_PAUSE, TextModel, pause
 from seq2seq.inference.translator import Sentence, Translator
 
 T = TypeVar("T")
 
 MODEL_THREAD = ThreadPoolExecutor(1, thread_name_prefix="model")
 """Load the models here too. Each thread that computes gets its own OpenMP team, and once the teams outnumber
-the cores they sleep between operations, which halves the speed."""
+the cores they sleep between operations, which halves the speed. So jobs are greenlets, not threads."""
 
-_BATCH_CHARACTERS = 20_000
+_TURN = 0.02  # seconds
+_OLDEST_EVERY = 10  # turns
+_SHORT_TOKENS, _BATCH_TOKENS = 64, 2048
 _LULL, _MOST_LULLS = 0.002, 10  # seconds, and how many of them a batch may wait
+
+
+class _Job:
+    """A call that runs in turns. A turn ends at the first `pause()` after its time is up."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self.call, self.answer = call, Future[Any]()
+        self.spent = self._began = 0.0
+        self._greenlet: greenlet | None = None
+
+    def take_turn(self) -> bool:
+        """Run for a turn, or unwind if the answer is no longer wanted. Returns whether the job is over."""
+        if self._greenlet is None:
+            self._greenlet = greenlet(self._run)  # here, since it belongs to the thread that makes it
+        self._began = time.perf_counter()
+        if self.answer.cancelled():
+            self._greenlet.throw()
+        else:
+            self._greenlet.switch()
+        self.spent += time.perf_counter() - self._began
+        return self._greenlet.dead
+
+    def _run(self) -> None:
+        ON_PAUSE.set(self._pause)
+        try:
+            settle = partial(self.answer.set_result, self.call())
+        except Exception as error:
+            settle = partial(self.answer.set_exception, error)
+        if self.answer.set_running_or_notify_cancel():
+            settle()
+
+    def _pause(self) -> None:
+        if self.answer.cancelled() or time.perf_counter() - self._began > _TURN:
+            scheduler = getcurrent().parent
+            assert scheduler is not None
+            scheduler.switch()
+
+
+def _pause_at_each_step(models: Iterable[TextModel]) -> None:
+    """Every pass through a network, be it a decoder step or an encoding, begins by looking tokens up in E."""
+    for model in models:
+        for member in model.members:
+            for network in {member.network, model.decoding_network(member)}:
+                network.embedding.register_forward_pre_hook(lambda *_: pause())
 
 
 @dataclass(frozen=True)
@@ -28,29 +79,47 @@ class _Order:
     translator: Translator
     config: DecodingConfig
     lines: list[str]
+    tokens: int
     answer: "asyncio.Future[list[list[Sentence]]]"
 
 
-class Worker:
-    def __init__(self, max_waiting: int) -> None:
-        self._places = self._max_waiting = max_waiting
-        self._orders: list[_Order] = []
-        self._serving: asyncio.Task[None] | None = None
-        self._last_batch = 1
+@dataclass
+class _Queue:
+    """Orders of like size, which are translated one batch after another."""
 
-    async def run(self, job: Callable[[], T]) -> T:
+    orders: list[_Order] = field(default_factory=list)
+    serving: "asyncio.Task[None] | None" = None
+
+
+class Worker:
+    """Cancelling a call to `run` or `sentences` stops its work."""
+
+    def __init__(self, max_waiting: int, models: Iterable[TextModel] = ()) -> None:
+        self._places = self._max_waiting = max_waiting
+        self._jobs: list[_Job] = []
+        self._queues: dict[Hashable, _Queue] = {}
+        self._last_batch = 1
+        MODEL_THREAD.submit(_pause_at_each_step, models).result()
+
+    async def run(self, call: Callable[[], T]) -> T:
         with self._place():
-            return await asyncio.wrap_future(MODEL_THREAD.submit(job))
+            return await self._submit(call)
 
     async def sentences(
         self, translator: Translator, config: DecodingConfig, lines: list[str]
     ) -> list[list[Sentence]]:
-        """`Translator.sentences`, for a method that draws nothing: seeds would depend on the batch."""
+        """`Translator.sentences`, for a method that draws nothing: seeds would depend on the batch.
+
+        A batch ends with its slowest order, so there is a queue for each doubling of size. That also bounds
+        the large batches in memory. Short orders have a queue for each method.
+        """
         with self._place():
-            order = _Order(translator, config, lines, asyncio.get_running_loop().create_future())
-            self._orders.append(order)
-            if not self._serving or self._serving.done():
-                self._serving = asyncio.create_task(self._serve())
+            tokens = sum(len(ids) + 1 for ids in translator.tokenizer.encode_source(lines))
+            order = _Order(translator, config, lines, tokens, asyncio.get_running_loop().create_future())
+            key = (tokens // _SHORT_TOKENS).bit_length() or (translator, config)
+            if key not in self._queues:
+                self._queues[key] = _Queue(serving=asyncio.create_task(self._serve(key)))
+            self._queues[key].orders.append(order)
             return await order.answer
 
     @contextmanager
@@ -65,52 +134,75 @@ class Worker:
         finally:
             self._places += 1
 
-    async def _serve(self) -> None:
-        while self._orders:
-            await self._linger()
-            batch = self._next_batch()
-            self._last_batch = len(batch)
-            await self._answer(batch)
+    def _submit(self, call: Callable[[], T]) -> "asyncio.Future[T]":
+        job = _Job(call)
+        self._jobs.append(job)
+        MODEL_THREAD.submit(self._give_turns)
+        return asyncio.wrap_future(job.answer)
 
-    async def _linger(self) -> None:
+    @torch.inference_mode()  # the mode is the thread's, so a job that left it would do so for paused ones too
+    def _give_turns(self) -> None:
+        """Run the job that has had the least time, and now and then the oldest, so that none starves."""
+        for turn in count(1):
+            if not self._jobs:
+                return
+            job = min(self._jobs, key=lambda own: own.spent) if turn % _OLDEST_EVERY else self._jobs[0]
+            if job.take_turn():
+                self._jobs.remove(job)
+
+    async def _serve(self, key: Hashable) -> None:
+        queue = self._queues[key]
+        try:
+            while queue.orders:
+                await self._linger(queue)
+                if batch := _next_batch(queue):
+                    self._last_batch = len(batch)
+                    await self._answer(batch)
+        finally:
+            del self._queues[key]
+
+    async def _linger(self, queue: _Queue) -> None:
         """Clients that were answered together come back together, so wait while they arrive.
 
         Otherwise they settle into two half-size batches that take turns. A lone client never waits.
         """
         for _ in range(_MOST_LULLS if self._last_batch > 1 else 0):
-            waiting = len(self._orders)
+            waiting = len(queue.orders)
             await asyncio.sleep(_LULL)
-            if len(self._orders) == waiting:
+            if len(queue.orders) == waiting:
                 return
-
-    def _next_batch(self) -> list[_Order]:
-        """The oldest order, and those that can share its search."""
-        first, characters = self._orders[0], 0
-        batch: list[_Order] = []
-        rest: list[_Order] = []
-        for order in self._orders:
-            alike = order.translator is first.translator and order.config == first.config
-            if alike and characters < _BATCH_CHARACTERS:
-                batch.append(order)
-                characters += sum(map(len, order.lines))
-            else:
-                rest.append(order)
-        self._orders = rest
-        return batch
 
     async def _answer(self, batch: list[_Order]) -> None:
         first, lines = batch[0], [line for order in batch for line in order.lines]
-        job = MODEL_THREAD.submit(first.translator.sentences, lines, first.config)
-        try:
-            found = iter(await asyncio.wrap_future(job))
-        except Exception as error:
+        job = self._submit(partial(first.translator.sentences, lines, first.config))
+        all_left = asyncio.gather(*(order.answer for order in batch), return_exceptions=True)
+        all_left.add_done_callback(lambda _: job.cancel())
+        await asyncio.wait([job])
+        if job.cancelled():
+            return
+        if error := job.exception():
             if len(batch) > 1:  # one request's fault must not fail the others
                 for order in batch:
                     await self._answer([order])
             elif not first.answer.cancelled():
                 first.answer.set_exception(error)
             return
+        found = iter(job.result())
         for order in batch:
             own = list(islice(found, len(order.lines)))
             if not order.answer.cancelled():
                 order.answer.set_result(own)
+
+
+def _next_batch(queue: _Queue) -> list[_Order]:
+    """Take the oldest order that is still wanted, and those that can share its search."""
+    wanted = [order for order in queue.orders if not order.answer.cancelled()]
+    batch, tokens, queue.orders = wanted[:1], sum(order.tokens for order in wanted[:1]), []
+    for order in wanted[1:]:
+        alike = order.translator is batch[0].translator and order.config == batch[0].config
+        if alike and tokens + order.tokens <= _BATCH_TOKENS:
+            batch.append(order)
+            tokens += order.tokens
+        else:
+            queue.orders.append(order)
+    return batch

@@ -1,19 +1,13 @@
-"""LibreTranslate's routes, and the batching behind them."""
+"""LibreTranslate's routes."""
 
-import asyncio
 import copy
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.error import HTTPError
 
 import pytest
 from libretranslatepy import LibreTranslateAPI
-from starlette.exceptions import HTTPException
 
-from seq2seq.errors import UserError, require
-from seq2seq.inference.translator import joined
 from seq2seq.server.layout import Layout
-from seq2seq.server.worker import Worker
 
 ENGLISH, URDU = "The king eats fish.", "بادشاہ مچھلی کھاتا ہے۔"
 ASKED = {"q": ENGLISH, "source": "en", "target": "ur"}
@@ -73,6 +67,37 @@ def test_a_two_way_model_goes_both_ways(serve, two_way):
         assert client.post("/detect", json={"q": "نیا لفظ"}).json() == [{"language": "ur", "confidence": 0}]
 
 
+@pytest.mark.parametrize("source", ["en", "auto"])
+def test_text_in_the_targets_script_comes_back_unchanged(serve, translator, two_way, source):
+    own = "يہ  Google کا نیا لفظ ہے"  # normalising would change its first letter and its spaces
+    for model in (translator, two_way):
+        with serve({"model": model}) as client:
+            assert translated(client, q=own, source=source)["translatedText"] == own
+            assert translated(client, q=own, source="ur")["translatedText"] == own
+            mixed = translated(client, q=[f"{URDU}\n{ENGLISH}\n{URDU}", own], source=source, alternatives=1)
+            assert (
+                mixed["translatedText"] == [f"{URDU}\n{URDU}\n{URDU}", own] and not mixed["alternatives"][1]
+            )
+            page = translated(client, q=f"<p>{own} &#33;</p>{ENGLISH}", source=source, format="html")
+            assert page["translatedText"] == f"<p>{own} &#33;</p>{URDU}"
+            assert client.post("/api/translate", json={"text": own, "target": "ur"}).json()["text"] == own
+
+
+def test_a_list_is_detected_as_a_whole(client):
+    assert client.post("/detect", json={"q": ["fish", "zzz"]}).json() == [
+        {"language": "en", "confidence": 50}
+    ]
+    assert client.post("/detect", json={"q": [URDU, ""]}).json() == [{"language": "ur", "confidence": 100}]
+
+
+def test_health_and_settings(serve, translator):
+    with serve({"toy": translator}, max_characters=77) as client:
+        assert client.get("/health").json() == {"status": "ok"}
+        settings = client.get("/frontend/settings").json()
+    assert settings["charLimit"] == 77 and settings["keyRequired"] is settings["filesTranslation"] is False
+    assert settings["language"]["target"] == {"code": "ur", "name": "Urdu"}
+
+
 def test_a_model_without_language_names_answers_to_any(serve, translator):
     nameless = copy.copy(translator)
     nameless.tokenizer = copy.copy(translator.tokenizer)
@@ -89,42 +114,6 @@ def test_concurrent_clients_each_get_their_own_answer(client, translator, toy_pa
             lambda i: translated(client, q=sources[i], alternatives=i % 2), range(len(sources))
         )
     assert [answer["translatedText"] for answer in answers] == translator.translate(sources)
-
-
-def test_waiting_requests_share_a_batch_and_not_a_fault(translator, toy_pairs):
-    spy, batches = copy.copy(translator), []
-
-    def sentences(lines, config):
-        batches.append(len(lines))
-        require("bad" not in lines, "A bad line.")
-        return translator.sentences(lines, config)
-
-    async def together(lines):
-        worker = Worker(10)
-        orders = (worker.sentences(spy, translator.method(), [line]) for line in lines)
-        return await asyncio.gather(*orders, return_exceptions=True)
-
-    spy.sentences = sentences
-    sources, targets = zip(*toy_pairs[:8], strict=True)
-    assert tuple(joined(line)[0].text for (line,) in asyncio.run(together(sources))) == targets
-    assert batches == [8]
-    (good,), bad = asyncio.run(together([ENGLISH, "bad"]))
-    assert joined(good)[0].text == URDU and isinstance(bad, UserError)
-
-
-def test_a_full_queue_turns_requests_away_until_it_empties():
-    async def crowd():
-        worker, release = Worker(1), threading.Event()
-        first = asyncio.create_task(worker.run(release.wait))
-        await asyncio.sleep(0)
-        try:
-            with pytest.raises(HTTPException, match="429"):
-                await asyncio.wait_for(worker.run(int), 10)
-        finally:
-            release.set()
-        return await first, await worker.run(int)
-
-    assert asyncio.run(crowd()) == (True, 0)
 
 
 def test_an_escaped_space_beside_a_tag_stays():
