@@ -26,7 +26,7 @@ the cores they sleep between operations, which halves the speed. So jobs are gre
 
 _TURN = 0.02  # seconds
 _OLDEST_EVERY = 10  # turns
-_SHORT_TOKENS, _BATCH_TOKENS = 64, 2048
+_SHORT_TOKENS, _BATCH_TOKENS, _LINES_AT_ONCE = 96, 2048, 400
 _LULL, _MOST_LULLS = 0.002, 10  # seconds, and how many of them a batch may wait
 
 
@@ -98,7 +98,7 @@ class Worker:
         self._places = self._max_waiting = max_waiting
         self._jobs: list[_Job] = []
         self._queues: dict[Hashable, _Queue] = {}
-        self._last_batch = 1
+        self._crowded: Hashable = None  # the queue that was last seen to batch several orders
         MODEL_THREAD.submit(_pause_at_each_step, models).result()
 
     async def run(self, call: Callable[[], T]) -> T:
@@ -154,27 +154,19 @@ class Worker:
         queue = self._queues[key]
         try:
             while queue.orders:
-                await self._linger(queue)
+                if key == self._crowded:
+                    await _linger(queue)
+                    self._crowded = None
                 if batch := _next_batch(queue):
-                    self._last_batch = len(batch)
+                    if len(batch) > 1:
+                        self._crowded = key
                     await self._answer(batch)
         finally:
             del self._queues[key]
 
-    async def _linger(self, queue: _Queue) -> None:
-        """Clients that were answered together come back together, so wait while they arrive.
-
-        Otherwise they settle into two half-size batches that take turns. A lone client never waits.
-        """
-        for _ in range(_MOST_LULLS if self._last_batch > 1 else 0):
-            waiting = len(queue.orders)
-            await asyncio.sleep(_LULL)
-            if len(queue.orders) == waiting:
-                return
-
     async def _answer(self, batch: list[_Order]) -> None:
         first, lines = batch[0], [line for order in batch for line in order.lines]
-        job = self._submit(partial(first.translator.sentences, lines, first.config))
+        job = self._submit(partial(_translate, first.translator, lines, first.config))
         all_left = asyncio.gather(*(order.answer for order in batch), return_exceptions=True)
         all_left.add_done_callback(lambda _: job.cancel())
         await asyncio.wait([job])
@@ -194,6 +186,18 @@ class Worker:
                 order.answer.set_result(own)
 
 
+async def _linger(queue: _Queue) -> None:
+    """Clients that were answered together come back together, so wait while they arrive.
+
+    Otherwise they settle into two half-size batches that take turns. A lone client never waits.
+    """
+    for _ in range(_MOST_LULLS):
+        waiting = len(queue.orders)
+        await asyncio.sleep(_LULL)
+        if len(queue.orders) == waiting:
+            return
+
+
 def _next_batch(queue: _Queue) -> list[_Order]:
     """Take the oldest order that is still wanted, and those that can share its search."""
     wanted = [order for order in queue.orders if not order.answer.cancelled()]
@@ -206,3 +210,9 @@ def _next_batch(queue: _Queue) -> list[_Order]:
         else:
             queue.orders.append(order)
     return batch
+
+
+def _translate(translator: Translator, lines: list[str], config: DecodingConfig) -> list[list[Sentence]]:
+    """Some lines at a time, since the work on text before and after a search has no pauses."""
+    pieces = (lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE))
+    return [line for piece in pieces for line in translator.sentences(piece, config)]

@@ -174,6 +174,12 @@ def test_a_batch_leaves_out_the_long_and_the_departed_and_outlasts_a_departure(t
     assert sorted(batches) == [[PAGE], ["late", ENGLISH]]
 
 
+def test_many_lines_come_back_in_order(client, toy_pairs, monkeypatch):
+    monkeypatch.setattr(worker_module, "_LINES_AT_ONCE", 3)
+    sources, targets = map(list, zip(*toy_pairs[:8], strict=True))
+    assert client.post("/translate", json=PAIR | {"q": sources}).json()["translatedText"] == targets
+
+
 def test_waiting_requests_share_a_batch_and_not_a_fault(translator, toy_pairs):
     spy, batches = copy.copy(translator), []
 
