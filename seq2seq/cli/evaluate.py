@@ -120,6 +120,8 @@ def _columns_of_text(rows: list[tuple[str, ...]]) -> list[list[str]]:
         say(f"Leaving out {len(halves):,} pair(s) with one side blank, the first on line {halves[0]}.")
     whole = [row for row in rows if all(side.strip() for side in row)]
     require(whole, "There is no text to score. Check the files.")
+    if all(len(row) == 2 and row[0] == row[1] for row in whole):
+        say("--source and --target hold the same text, so the scores only measure copying.")
     return [list(column) for column in zip(*whole, strict=True)]
 
 

@@ -1,17 +1,27 @@
 """Normalising the rows, dropping those that would teach nothing, and noticing a corpus that is wrong."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.corpora import Corpus
+from seq2seq.data.corpora import Corpus, Row
 from seq2seq.data.languages import is_foreign, language_code, looks_swapped, script_of
 from seq2seq.data.normalise import normalise
 from seq2seq.data.report import Report
 from seq2seq.errors import UserError, require
 
 _SWAP_CURE = "Swap the files, the columns or --source-lang and --target-lang, or give --trust-corpus."
+
+_SHIFTS = [shift for lines in range(1, 21) for shift in (lines, -lines)]
+_BLOCK, _OVERLAP = 2000, 500  # lines
+# In natural logarithms of a length ratio: the most that one line can count, what a line must count to be
+# evidence at all, and the evidence that stops a run.
+_MOST_PER_LINE, _DRIFT, _ENOUGH = 0.5, 0.07, 6.0
 
 
 class Example(NamedTuple):
@@ -60,6 +70,50 @@ def settle_languages(
     return source, target
 
 
+def refusing_slips(rows: Iterator[Row], name: str) -> Iterator[Row]:
+    """Pass the rows on, and stop where the sources' lengths fit the targets a few lines away, not their own.
+
+    It is a CUSUM test (Page 1954) for each shift. Word lists and loose translations fit badly at every shift,
+    so they raise no alarm, as they would by a low correlation alone.
+    """
+    recent: list[tuple[int, int, int]] = []
+    while True:
+        recent = recent[-_OVERLAP:]
+        kept = len(recent)
+        for line, source, target in islice(rows, _BLOCK):
+            recent.append((line, len(source), len(target)))
+            yield line, source, target
+        if len(recent) == kept:
+            return
+        evidence, start, shift = _likeliest_slip(*np.log(np.array(recent)[:, 1:].T + 3))
+        if evidence >= _ENOUGH:
+            break
+    slip = (
+        f"The two sides of {name} stop matching near line {recent[start][0]:,}: from there each source "
+        f"fits the target {abs(shift)} line(s) {'below' if shift > 0 else 'above'} it."
+    )
+    try:
+        deque(rows, maxlen=0)  # files of unequal length say so at their end
+    except UserError as error:
+        raise UserError(f"{error}\n{slip}") from None
+    raise UserError(f"{slip} Look for a missing, extra or broken line, or give --trust-corpus.")
+
+
+def _likeliest_slip(sources: np.ndarray, targets: np.ndarray) -> tuple[float, int, int]:
+    """From log lengths: the evidence for the best stretch of shifted lines, its start, and its shift."""
+    expected = sources + np.mean(targets - sources)
+    misfit = np.minimum(abs(expected - targets), _MOST_PER_LINE)
+    found = []
+    for shift in _SHIFTS:
+        shifted = np.minimum(abs(expected - np.roll(targets, -shift)), _MOST_PER_LINE)
+        total = np.cumsum(np.append(0, misfit - shifted - _DRIFT))
+        rise = total - np.minimum.accumulate(total)
+        end = int(rise.argmax())
+        found.append((float(rise[end]), int(total[: end + 1].argmin()), shift))
+    # Of several slips, the first is the one to mend.
+    return min((slip for slip in found if slip[0] >= _ENOUGH), key=lambda slip: slip[1], default=max(found))
+
+
 class Cleaner:
     """Turns corpora into examples, and records in the report what it drops."""
 
@@ -84,8 +138,13 @@ class Cleaner:
         report = self._report
         tally = report.valid if corpus.validation else report.synthetic if corpus.synthetic else report.train
         is_pairs = len(corpus.languages) == 2
+        name, rows = report.names[corpus.origin], corpus.rows
+        if is_pairs and not (corpus.synthetic or self._config.trust_corpus):
+            rows = refusing_slips(rows, name)
         sound = lost = swapped = 0
-        for line, raw_source, raw_target in corpus.rows:
+        identical = is_pairs
+        for line, raw_source, raw_target in rows:
+            identical = identical and raw_source == raw_target
             source, target = (
                 normalise(raw_source, self._source_lang),
                 normalise(raw_target, self._target_lang),
@@ -106,9 +165,12 @@ class Cleaner:
                 sound += 1
                 report.target_characters += len(target) * (tally is report.train)
                 yield Example(source, target, raw_source, raw_target)
+        if identical and sound:
+            report.notes.append(
+                "Warning: an input's sources and targets are the same text, which teaches copying"
+            )
         if self._config.trust_corpus:
             return
-        name = self._report.names[corpus.origin]
         require(
             swapped <= (sound + lost) / 2,
             f"The languages of {name} look swapped: most sources are in the target's script. {_SWAP_CURE}",

@@ -1,4 +1,4 @@
-"""Finding a table's header, and the columns that hold the text."""
+"""Finding a table's text columns: by flags, by a header, or as the only two. Anything else is refused."""
 
 import re
 from collections.abc import Iterator
@@ -6,20 +6,22 @@ from dataclasses import dataclass
 from itertools import islice
 from statistics import multimode
 
-from seq2seq.data.column_names import (
-    Columns,
-    is_usual_name,
-    language_of,
-    named_columns,
-    pair_columns,
-    text_column,
-)
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.languages import language_code
-from seq2seq.data.tables import PREVIEW_ROWS, Cells, Table
-from seq2seq.errors import UserError, require
+from seq2seq.data.languages import known_language, language_code
+from seq2seq.data.tables import PREVIEW_ROWS, Cells, Table, TableError
+from seq2seq.errors import UserError
 
-_HEADER_WITHIN = 10  # rows; a title and notes may come first
+_HEADER_WITHIN = 10  # rows; a title may come first
+_ROLES = {
+    **dict.fromkeys(["source", "src", "input", "original"], "source"),
+    **dict.fromkeys(["target", "tgt", "trg", "output"], "target"),
+    **dict.fromkeys(["translation", "translations"], "translation"),
+    **dict.fromkeys(["text", "texts", "sentence", "sentences", "content", "word", "words", "phrase"], "text"),
+}
+_NOT_ENGLISH = "non-english"
+_IDENTIFIER = re.compile(r"\S*(\d|\w[._]\w)\S*", re.ASCII)
+
+Columns = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Layout:
 
     @property
     def languages(self) -> tuple[str | None, ...]:
-        return tuple(language_of(self.header[1][column]) if self.header else None for column in self.columns)
+        meanings = (_meaning(self.header[1][n]) if self.header else None for n in self.columns)
+        return tuple(meaning if _is_language(meaning) else None for meaning in meanings)
 
     def __str__(self) -> str:
         line, names = self.header or (0, [])
@@ -53,32 +56,38 @@ class Layout:
             if line <= start or row == names or not "".join(row).strip():
                 continue
             if self.width and "".join(row[self.width :]).strip():
-                raise UserError(
-                    f"{self.table.name}, line {line} has {len(row)} cells where {self.width} are expected. "
+                raise TableError(
+                    f"{self.table.name}, line {line} has {len(row)} cells where {self.width} are expected.",
                     f"Quote the cell that has a {self.table.delimiter!r} in it; or, to ignore extra cells, "
-                    "number the columns with --source-column and --target-column, or --text-column."
+                    "number the columns with --source-column and --target-column, or --text-column.",
                 )
-            yield line, [row[column] if column < len(row) else "" for column in self.columns]
+            yield line, _pick(row, self.columns)
 
 
 def find_layout(tables: list[Table], config: CorpusConfig, counts: tuple[int, ...]) -> Layout:
     """The layout of a file with these possible readings. `counts` are the numbers of columns to look for."""
     previews = _previews(tables)
-    for count in counts:
-        found = [layout for table, rows in previews if (layout := _by_header(table, rows, config, count))]
-        if found:
-            return _only(found, count)
-    count = counts[0]
-    found = [layout for table, rows in previews if (layout := _by_position(table, rows, config, count))]
-    if found:
-        return _only(found, count)
+    for find, count in [*((_by_header, count) for count in counts), (_by_position, counts[0])]:
+        found = [layout for table, rows in previews if (layout := find(table, rows, config, count))]
+        if not found:
+            continue
+        first = found[0].table
+        # Tabs are not found in text by chance, as commas are.
+        found = [layout for layout in found if layout.table.delimiter == "\t"] or found
+        if len(found) == 1 or (first.delimiter and (found[0].header or count == 1)):
+            return found[0]
+        readings = " or ".join(repr(layout.table.delimiter or layout.table.sheet) for layout in found)
+        what = "delimiter" if first.delimiter else "sheet"
+        raise TableError(f"The {what} to read {first.name} by could be {readings}.", f"Choose with --{what}.")
     table, rows = max(previews, key=lambda preview: _usual_width(preview[1]))
-    line, cells = next(row for row in rows if table.keyed or _width(row[1]) == _usual_width(rows))
+    shown = "".join(
+        f"\n  {f'line {line}' if line else 'names'}: {', '.join(repr(cell[:30]) for cell in cells[:20])}"
+        for line, cells in rows[:4]
+    )
     cure = " or ".join(("--text-column", "--source-column and --target-column")[n - 1] for n in counts)
-    raise UserError(
-        f"Cannot tell which columns of {table.name} to read. {f'Line {line} has' if line else 'It has'}: "
-        f"{', '.join(repr(cell[:30]) for cell in cells[:20])}. Choose by name or number with {cure}"
-        f"{', and check --delimiter' if table.delimiter else ''}."
+    raise TableError(
+        f"Cannot tell which columns of {table.name} to read. It begins:{shown}",
+        f"Choose by name or number with {cure}{', and check --delimiter' if table.delimiter else ''}.",
     )
 
 
@@ -90,7 +99,7 @@ def _previews(tables: list[Table]) -> list[tuple[Table, list[Cells]]]:
         try:
             for row in islice((row for row in table.rows() if _width(row[1])), PREVIEW_ROWS):
                 rows.append(row)
-        except UserError as error:  # the delimiter may be wrong; if it is right, the error will come again
+        except TableError as error:  # the delimiter may be wrong; if it is right, the error will come again
             errors.append(error)
         if rows:
             previews.append((table, rows))
@@ -99,79 +108,135 @@ def _previews(tables: list[Table]) -> list[tuple[Table, list[Cells]]]:
     return previews
 
 
-def _only(layouts: list[Layout], count: int) -> Layout:
-    """The layout to use, of those that fit. Tabs are not found in text by chance, as commas are."""
-    first = layouts[0]
-    if first.table.delimiter and (first.header or count == 1):
-        return first
-    tabbed = [layout for layout in layouts if layout.table.delimiter == "\t"]
-    if first.table.delimiter:
-        options = " and ".join(repr(layout.table.delimiter) for layout in layouts)
-        problem = f"Both {options} could separate the cells of {first.table.name}. Choose with --delimiter."
-    else:
-        options = "; ".join(layout.table.name for layout in layouts)
-        problem = f"Several sheets could be meant: {options}. Choose with --sheet."
-    require(len(tabbed or layouts) == 1, problem)
-    return (tabbed or layouts)[0]
-
-
 def _by_header(table: Table, rows: list[Cells], config: CorpusConfig, count: int) -> Layout | None:
-    wanted = _flagged(config, count)
-    numbered = _as_numbers(wanted)
-    source, target = language_code(config.source_lang), language_code(config.target_lang)
-    for line, names in rows[: 1 if table.keyed else _HEADER_WITHIN]:
+    """Only titles may come above a header, unless flags name it: no row that could be an example is lost."""
+    flags, numbered = _flagged(config, count)
+    for place, (line, names) in enumerate(rows[: 1 if table.keyed else _HEADER_WITHIN]):
         if numbered:
-            is_header = all(n < len(names) and (table.keyed or is_usual_name(names[n])) for n in numbered)
+            is_header = max(numbered) < len(names) if table.keyed else _names_columns(_pick(names, numbered))
             columns = numbered if is_header else None
-        elif wanted:
-            columns = named_columns(names, wanted)
         else:
-            columns = pair_columns(names, source, target) if count == 2 else text_column(names, target)
-        if columns and not _is_repeated(names, columns, rows):
-            return Layout(
-                table, columns, len(names) if table.delimiter and not numbered else None, (line, names)
-            )
+            columns = _named(names, flags) if flags else _recognised(names, config, count)
+        if not columns:
+            continue
+        alike = [_pick(cells, columns) for _, cells in rows]
+        below_examples = any(
+            all(alike[n]) and (count == 2 or _width(rows[n][1]) >= _width(names)) for n in range(place)
+        )
+        on_every_row = alike.count(alike[place]) > max(2, len(rows) / 2)  # as when rows name their languages
+        if not on_every_row and (not below_examples or (flags and not numbered)):
+            width = len(names) if table.delimiter and not numbered else None
+            return Layout(table, columns, width, (line, names))
     return None
 
 
 def _by_position(table: Table, rows: list[Cells], config: CorpusConfig, count: int) -> Layout | None:
     """With no header: the columns that flags number, or else the only ones with letters in them."""
-    wanted, width = _flagged(config, count), _usual_width(rows)
-    numbered = _as_numbers(wanted)
+    (flags, numbered), width = _flagged(config, count), _usual_width(rows)
     if numbered and max(numbered) < width and not table.keyed:
         return Layout(table, numbered, None)
-    unclear_header = any(sum(map(is_usual_name, cells)) > 1 for _, cells in rows[:_HEADER_WITHIN])
-    if wanted or table.keyed or unclear_header or (count == 1 and table.delimiter):
+    if flags or table.keyed or (count == 1 and table.delimiter):
         return None
-    full_rows = [cells for _, cells in rows if _width(cells) == width]
-    columns = tuple(n for n in range(width) if _is_text([cells[n] for cells in full_rows]))
-    if table.delimiter == "\t":
-        columns = columns[:2]  # Anki and Tatoeba put credits after the pair
-    return Layout(table, columns, width if table.delimiter else None) if len(columns) == count else None
+    full = [row for row in rows if _width(row[1]) >= width]
+    by_column = [[cells[n].strip() for _, cells in full] for n in range(width)]
+    columns = tuple(
+        n
+        for n, cells in enumerate(by_column)
+        if _mostly([any(map(str.isalpha, cell)) for cell in cells])
+        and not _mostly([cell.startswith(("CC-BY", "CC0")) for cell in cells])  # Tatoeba's credits
+    )
+    if len(columns) != count or any(
+        _mostly([cell.isascii() and bool(_IDENTIFIER.fullmatch(cell)) for cell in by_column[n]])
+        for n in columns
+    ):
+        return None
+    for place, (line, cells) in enumerate(full[:_HEADER_WITHIN]):
+        among_pairs = place > 1 and line == full[place - 1][0] + 1
+        if count == 2 and _names_columns(_pick(cells, columns)) and not among_pairs:
+            return None  # it may be a header that the flags contradict, or one under a note
+    return Layout(table, columns, width if table.delimiter else None)
 
 
-def _flagged(config: CorpusConfig, count: int) -> list[str]:
-    flags = (config.source_column, config.target_column) if count == 2 else (config.text_column,)
-    return [flag for flag in flags if flag]
+def _meaning(name: str, asked: tuple[str | None, ...] = ()) -> str | None:
+    """The language of "Urdu" or "translation.ur", or the role of "src". Any asked code will do."""
+    if code := re.fullmatch(r"translation\.([a-z]{2,3}([-_]\w+)?)", name):
+        return language_code(code[1])
+    words = re.findall(r"[^\s._()\[\]:#*-]+", name.casefold())
+    rest = "-".join(word for word in words if word not in _ROLES)
+    if not rest:
+        return _role(name)
+    if rest in (*asked, _NOT_ENGLISH):
+        return rest
+    return None if rest in ("id", "no") else known_language(rest)  # seldom Indonesian and Norwegian
 
 
-def _as_numbers(flags: list[str]) -> Columns:
+def _role(name: str) -> str | None:
+    roles = {_ROLES.get(word) for word in re.findall("[a-z]+", name.casefold())}
+    return next((role for role in _ROLES.values() if role in roles), None)
+
+
+def _is_language(meaning: str | None) -> bool:
+    return meaning not in (None, _NOT_ENGLISH, *_ROLES)
+
+
+def _names_columns(cells: list[str]) -> bool:
+    """Whether each cell names a language or a role of its own, as a word and its translation do not."""
+    return len({_meaning(cell) for cell in cells} - {None}) == len(cells)
+
+
+def _named(names: list[str], flags: list[str]) -> Columns | None:
+    """The columns that flags name, in any letter case, or by another name for their language."""
+    folded, flags = ([text.strip().casefold() for text in texts] for texts in (names, flags))
+    loose = [name if name in flags else _meaning(name) for name in folded]
+    return _find(loose, *(flag if flag in folded else language_code(flag) for flag in flags))
+
+
+def _recognised(names: list[str], config: CorpusConfig, count: int) -> Columns | None:
+    """A flag decides the direction; failing that English is the source; failing that the left column is."""
+    source, target = language_code(config.source_lang), language_code(config.target_lang)
+    meanings = [_meaning(name, (source, target)) for name in names]
+    languages = [code for code in meanings if _is_language(code) or code == _NOT_ENGLISH]
+    if count == 1:  # a data set's column in one known language may be half of a pair
+        alone = len(languages) == 1 and (len(names) == 1 or not config.dataset or config.monolingual)
+        return (
+            _find(meanings, target)
+            or _find(meanings, "text")
+            or _find(meanings, languages[0] if alone else None)
+        )
+    if _NOT_ENGLISH in languages:
+        source, target = (code if code in (None, "en") else _NOT_ENGLISH for code in (source, target))
+    roles = [meaning and _role(name) for name, meaning in zip(names, meanings, strict=True)]
+    languages.sort(key=lambda code: (code != source, code == target, code != "en"))
+    fits = len(languages) == 2 and {source, target} <= {None, *languages}
     return (
-        tuple(int(flag) - 1 for flag in flags)
-        if all(re.fullmatch("[1-9][0-9]*", flag) for flag in flags)
-        else ()
+        _find(meanings, source, target)
+        or _find(roles, "source", "target")
+        or (_find(meanings, *languages) if fits else None)
+        or _find(roles, "source", "translation")
+        or _find(roles, "text", "translation")
     )
 
 
-def _is_text(column: list[str]) -> bool:
-    return sum(any(map(str.isalpha, cell)) for cell in column) > len(column) / 2
+def _find(labels: list[str | None], *wanted: str | None) -> Columns | None:
+    """Where each wanted label is, if each is in exactly one column of its own."""
+    columns = tuple(labels.index(label) for label in wanted if label and labels.count(label) == 1)
+    return columns if len(set(columns)) == len(wanted) else None
 
 
-def _is_repeated(names: list[str], columns: Columns, rows: list[Cells]) -> bool:
-    """Whether other rows have the same cells there, as when each row says what its languages are."""
-    return sum(all(cells[n : n + 1] == [names[n]] for n in columns) for _, cells in rows) > max(
-        2, len(rows) / 2
-    )
+def _flagged(config: CorpusConfig, count: int) -> tuple[list[str], Columns]:
+    """The column flags, and the columns that they give if they are numbers."""
+    given = (config.source_column, config.target_column) if count == 2 else (config.text_column,)
+    flags = [flag for flag in given if flag]
+    numbered = all(re.fullmatch("[1-9][0-9]*", flag) for flag in flags)
+    return flags, tuple(int(flag) - 1 for flag in flags if numbered)
+
+
+def _pick(cells: list[str], columns: Columns) -> list[str]:
+    return [cells[n] if n < len(cells) else "" for n in columns]
+
+
+def _mostly(tests: list[bool]) -> bool:
+    return sum(tests) > len(tests) / 2
 
 
 def _width(cells: list[str]) -> int:

@@ -20,7 +20,7 @@ class CorpusConfig:
     valid_target: tuple[str, ...] = ()
     """The translations of the validation sentences."""
     pairs: tuple[str, ...] = ()
-    """Tables of sentence pairs: TSV, CSV, JSON Lines, Parquet or xlsx."""
+    """Tables of sentence pairs: TSV, CSV, JSON, JSON Lines, Parquet or xlsx."""
     valid_pairs: tuple[str, ...] = ()
     """Tables of validation pairs."""
     text: tuple[str, ...] = ()
@@ -52,13 +52,13 @@ class CorpusConfig:
     sheet: str | None = None
     """The sheet to read from a workbook that has several."""
     encoding: str = "utf-8"
-    """The encoding of the text files."""
+    """The encoding of the text files that have no byte-order mark."""
     target_encoding: str | None = None
     """The encoding of the --target and --valid-target files, where it differs from --encoding."""
     max_characters: int = number(1000, 1, 20_000)
     """A pair with a longer side is dropped. A language model's lines are never dropped."""
     trust_corpus: bool = False
-    """Keep duplicate, lopsided and wrong-script pairs, and go on if the languages look swapped."""
+    """Keep duplicate, lopsided and wrong-script pairs, and go on if the sides look swapped or misaligned."""
 
     def __post_init__(self) -> None:
         check_fields(self)

@@ -10,8 +10,8 @@ from seq2seq.data import hub
 from seq2seq.data.cache import file_digest
 from seq2seq.data.columns import Layout, find_layout
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.languages import known_language, language_code, suffix_of
-from seq2seq.data.lines import one_line, read_aligned, read_lines, unreadable
+from seq2seq.data.languages import known_language, language_code
+from seq2seq.data.lines import one_line, read_aligned, read_lines, suffix_of, unreadable
 from seq2seq.data.tables import TABLE_SUFFIXES, Table, readings
 from seq2seq.errors import require
 
@@ -123,12 +123,12 @@ def _open_dataset(origin: int, given: Input, config: CorpusConfig, scratch: Path
     splits = given.hub_splits or hub.load_from_folder(given.name, scratch / str(origin))
     # In the stages of back-translation, --text-column is for the monolingual text.
     is_text = config.text_column and not (config.both_directions or config.synthetic_source)
-    counts = (1,) if is_text else (2,) if config.source_column or config.source_lang else (2, 1)
     if languages := hub.config_languages(hub.parse_name(given.name)[1]):
         source, target = language_code(config.source_lang), language_code(config.target_lang)
         if source == languages[1] or target == languages[0]:
             languages.reverse()
         config = replace(config, source_lang=source or languages[0], target_lang=target or languages[1])
+    counts = (1,) if is_text else (2,) if config.source_column or config.source_lang else (2, 1)
     corpora = []
     for name in hub.training_splits(given.name, splits):
         split, validation = splits[name], name != "train"
@@ -136,12 +136,13 @@ def _open_dataset(origin: int, given: Input, config: CorpusConfig, scratch: Path
             corpora += [_open_file(origin, validation, path, config, counts) for path in split]
         else:
             corpora.append(_open_table(origin, validation, [hub.as_table(given.name, split)], config, counts))
-    return [
-        replace(corpus, languages=(config.source_lang, config.target_lang), evidence="the config name")
-        if languages and corpus.languages == (None, None)
-        else corpus
-        for corpus in corpora
-    ]
+    for place, corpus in enumerate(corpora):
+        if languages and None in corpus.languages and not is_text:
+            # A column's own name counts first, and the other column is in the config's other language.
+            rest = [code for code in (config.source_lang, config.target_lang) if code not in corpus.languages]
+            codes = tuple(own or rest.pop(0) for own in corpus.languages)
+            corpora[place] = replace(corpus, languages=codes, evidence="the config name")
+    return corpora
 
 
 def _table_rows(layout: Layout) -> Iterator[Row]:

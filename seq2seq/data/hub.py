@@ -4,13 +4,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from seq2seq.console import say
 from seq2seq.data.languages import known_language, language_code
 from seq2seq.data.tables import Table, arrow_records, from_records
 from seq2seq.errors import UserError, require
 
 _VALIDATION_SPLITS = ("validation", "valid", "val", "dev")
-_PROBE_SECONDS = 3
-_UNREACHABLE = "the Hugging Face Hub cannot be reached, and there is no such folder or earlier download"
 
 
 def parse_name(name: str) -> tuple[str, str | None]:
@@ -34,26 +33,36 @@ def load_from_hub(name: str) -> dict[str, Any]:
     import datasets
 
     was_offline = datasets.config.HF_HUB_OFFLINE
-    offline = was_offline or not _answers(datasets.config.HF_ENDPOINT)
-    datasets.config.HF_HUB_OFFLINE = offline  # or else it would retry for minutes
+    fault = "HF_HUB_OFFLINE is set" if was_offline else _connection_fault(datasets.config.HF_ENDPOINT)
+    datasets.config.HF_HUB_OFFLINE = bool(fault)  # or else it would retry for minutes
+    unreachable = f"the Hugging Face Hub cannot be reached ({fault})"
     try:
-        return datasets.load_dataset(*parse_name(name))
+        splits = datasets.load_dataset(*parse_name(name))
     except Exception as error:  # its errors, and those of the libraries under it, share no narrower class
-        reason = _UNREACHABLE if offline else str(error).rstrip(".")
+        reason = f"{unreachable}, and there is no such folder or earlier download" if fault else str(error)
         raise UserError(
-            f"Cannot load the data set {name}: {reason}. To train with no network, run: seq2seq train starter"
+            f"Cannot load the data set {name}: {reason.rstrip('.')}. "
+            "To train with no network, run: seq2seq train starter"
         ) from error
     finally:
         datasets.config.HF_HUB_OFFLINE = was_offline
+    if fault:
+        say(f"Using an earlier download of {name}: {unreachable}.")
+    return splits
 
 
-def _answers(endpoint: str) -> bool:
-    from huggingface_hub import get_session
+def _connection_fault(endpoint: str) -> str | None:
+    """Why the Hub does not answer within its own library's time-out, or None if it does."""
+    from huggingface_hub import constants, get_session
 
+    seconds = constants.HF_HUB_ETAG_TIMEOUT
     try:
-        return get_session().head(endpoint, timeout=_PROBE_SECONDS).status_code < 500
-    except Exception:  # the HTTP library differs between versions of huggingface_hub
-        return False
+        status = get_session().head(endpoint, timeout=seconds).status_code
+    except Exception as error:  # the HTTP library differs between versions of huggingface_hub
+        kind = type(error).__name__
+        cure = f"; HF_HUB_ETAG_TIMEOUT allows {seconds} s" if "Timeout" in kind else ""
+        return f"{kind}: {error}{cure}"
+    return f"HTTP status {status}" if status >= 500 or status == 407 else None  # 407 is a proxy's refusal
 
 
 def load_from_folder(name: str, scratch: Path) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The codes, names and scripts of languages. Any other language works too, by the code that a flag gives."""
 
 import re
-from pathlib import Path
 
 # A script's letters, then each language written in it: its code and the other names that it goes by.
 _LANGUAGES = {
@@ -44,13 +43,6 @@ def known_language(name: str) -> str | None:
 def language_code(name: str | None) -> str | None:
     """The code for something that is certainly a language's name, such as a flag's value."""
     return (known_language(name) or name.strip().casefold()) if name else None
-
-
-def suffix_of(path: str | Path) -> str:
-    """The suffix that says what a file holds: "ur" for train.ur, train.UR.gz and train.ur.txt."""
-    name = Path(path).name.lower().removesuffix(".gz")
-    inner = Path(name.removesuffix(".txt")).suffix[1:]
-    return inner if known_language(inner) else Path(name).suffix[1:]
 
 
 def script_of(language: str | None) -> re.Pattern[str] | None:

@@ -1,14 +1,20 @@
 """Bytes to lines of text. Only a line feed ends a line, so that parallel files stay aligned."""
 
+import bz2
+import codecs
 import gzip
 import io
+import lzma
 import re
+import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count, zip_longest
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+from seq2seq.data.languages import known_language
 from seq2seq.errors import UserError, require
 
 MAX_LINE_LENGTH = 1_000_000
@@ -16,6 +22,13 @@ MAX_LINE_LENGTH = 1_000_000
 
 _BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+_DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_DECLARED = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+# How gzip, bzip2, xz, zip, zstd, 7z, rar and tar files begin. A one-byte encoding would take them for text.
+_ARCHIVE = re.compile(
+    rb"\x1f\x8b|BZh.1AY&SY|\xfd7zXZ|PK\x03\x04|\(\xb5/\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar(\0|  \0)",
+    re.DOTALL,
+)
 
 
 class EncodingError(UserError):
@@ -24,7 +37,7 @@ class EncodingError(UserError):
     def __init__(self, name: str, line: int, encoding: str) -> None:
         super().__init__(
             f"{name}, line {line}: this is not {encoding} text. Save it as UTF-8, "
-            "or name its encoding with --encoding (such as utf-16 or cp1256)."
+            "or name its encoding with --encoding (such as cp1256)."
         )
 
 
@@ -33,13 +46,48 @@ def one_line(text: str) -> str:
     return _BREAK.sub(" ", text)
 
 
-def read_lines(path: str | Path, encoding: str = "utf-8") -> Iterator[str]:
-    """Every line of a file, which may be gzipped. Blank lines are kept and line ends are not."""
+def suffix_of(path: str | Path) -> str:
+    """The suffix that says what a file holds: "ur" for train.UR.gz, train.ur.txt, or a zip of train.ur."""
+    name = Path(path).name.lower()
+    if name.endswith(".zip"):
+        with suppress(OSError, zipfile.BadZipFile, UserError), zipfile.ZipFile(path) as archive:
+            name = _only_member(archive).lower()  # if this fails, reading the file will say why
+    elif Path(name).suffix in _DECOMPRESSORS:
+        name = Path(name).stem
+    inner = Path(name.removesuffix(".txt")).suffix[1:]
+    return inner if known_language(inner) else Path(name).suffix[1:]
+
+
+def _only_member(archive: zipfile.ZipFile) -> str:
+    names = [name for name in archive.namelist() if not name.endswith("/")]
+    names = [name for name in names if not Path(name).name.startswith((".", "_"))] or names  # as macOS adds
+    require(
+        len(names) == 1,
+        f"{archive.filename} holds {len(names)} files {names[:5]}. Unpack it, and name those to read.",
+    )
+    return names[0]
+
+
+@contextmanager
+def open_bytes(path: str | Path) -> Iterator[Any]:
+    """A file's contents as a binary stream, decompressed if its name ends in .gz, .bz2, .xz or .zip."""
+    suffix = Path(path).suffix.lower()
     try:
-        with gzip.open(path) if Path(path).suffix.lower() == ".gz" else Path(path).open("rb") as stream:
-            yield from read_stream(stream, encoding, str(path))
-    except (OSError, EOFError, zlib.error) as error:
+        if suffix == ".zip":
+            with zipfile.ZipFile(path) as archive, archive.open(_only_member(archive)) as stream:
+                yield stream
+        else:
+            with _DECOMPRESSORS.get(suffix, open)(path, "rb") as stream:
+                yield stream
+    # zipfile raises RuntimeError for a password, and for a method that it lacks.
+    except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise unreadable(path, error) from error
+
+
+def read_lines(path: str | Path, encoding: str = "utf-8", longest: int = MAX_LINE_LENGTH) -> Iterator[str]:
+    """Every line of a file, which may be compressed. Blank lines are kept and line ends are not."""
+    with open_bytes(path) as stream:
+        yield from read_stream(stream, encoding, str(path), longest)
 
 
 def unreadable(path: str | Path, error: Exception) -> UserError:
@@ -48,32 +96,42 @@ def unreadable(path: str | Path, error: Exception) -> UserError:
 
 
 def read_stream(
-    stream: IO[bytes] | io.BufferedIOBase, encoding: str = "utf-8", name: str = "standard input"
+    stream: io.BufferedReader,
+    encoding: str = "utf-8",
+    name: str = "standard input",
+    longest: int = MAX_LINE_LENGTH,
 ) -> Iterator[str]:
-    """Every line of an open binary stream, each as soon as it arrives. The stream is left open."""
+    """Every line of a stream, which is left open, as it arrives. A byte-order mark overrules `encoding`."""
+    start = stream.peek(512)
+    require(
+        not _ARCHIVE.match(start),
+        f"{name} is compressed or an archive. Unpack it: only one file in a .gz, .bz2, .xz or .zip is read.",
+    )
+    if not start.startswith(codecs.BOM_UTF32_LE):  # which begins like UTF-16's
+        encoding = next((own for mark, own in _DECLARED.items() if start.startswith(mark)), encoding)
     try:
         # Bad bytes are let through as surrogates, so that the message can name their line.
-        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")  # type: ignore[type-var]
+        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
     except LookupError:
         raise UserError(f"{encoding!r} is not an encoding. Try --encoding utf-8, utf-16 or cp1256.") from None
     try:
-        yield from _split_lines(text, encoding, name)
+        yield from _split_lines(text, encoding, name, longest)
     finally:
         if not text.closed:
             text.detach()
 
 
-def _split_lines(text: IO[str], encoding: str, name: str) -> Iterator[str]:
+def _split_lines(text: IO[str], encoding: str, name: str, longest: int) -> Iterator[str]:
     for number in count(1):
         try:
-            raw = text.readline(MAX_LINE_LENGTH + len("\ufeff\r\n"))
+            raw = text.readline(longest + len("\ufeff\r\n"))
         except UnicodeError:
             raise EncodingError(name, number, encoding) from None
         if not raw.lstrip("\ufeff"):
             return
         line = raw.lstrip("\ufeff").rstrip("\r\n")
-        if len(line) > MAX_LINE_LENGTH:
-            raise UserError(f"{name}, line {number} has over {MAX_LINE_LENGTH:,} characters. Break it up.")
+        if len(line) > longest:
+            raise UserError(f"{name}, line {number} has over {longest:,} characters. Break it up.")
         if line.isprintable():  # the common case, and much quicker than the searches below
             yield line
         elif _UNDECODED_BYTE.search(line) or (number <= 2 and line.strip("\0") != line):  # NULs mean UTF-16

@@ -18,7 +18,7 @@ from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.data.vocabulary import SAMPLE_CHARACTERS, learn_vocabulary
 from seq2seq.errors import require
 
-VERSION = 5
+VERSION = 6
 """Part of every cache key. Raise it when a change to this package changes what is prepared."""
 
 _SUMMARY_FILE = "summary.json"

@@ -13,11 +13,11 @@ _ADDRESS = re.compile(r"\w[./@:_]+\w", re.ASCII)
 
 
 def side_of(text: str, tokenizer: Tokenizer) -> Side:
-    """By the script; and where both languages use the text's script, by the words that training saw."""
+    """By the script; and where both languages use the text's script, by the pieces typical of each."""
     ours, theirs = script_of(tokenizer.source_lang), script_of(tokenizer.target_lang)
     if ours and theirs and ours != theirs and not theirs.search("".join(ours.findall(text))):
         return _by_script(text, ours, theirs)
-    return _by_words(text, tokenizer)
+    return _by_pieces(text, tokenizer)
 
 
 def is_not_target(text: str, tokenizer: Tokenizer) -> bool:
@@ -40,15 +40,15 @@ def _weight(text: str, script: re.Pattern[str]) -> float:
     return sum(not _ADDRESS.search(word) for word in words) - 0.5
 
 
-def _by_words(text: str, tokenizer: Tokenizer) -> Side:
+def _by_pieces(text: str, tokenizer: Tokenizer) -> Side:
     words = set(bare_words(tokenizer.normalise_source(text)))
     if not words:
         return "neither"
     if not tokenizer.is_two_way:
         return "unclear"
-    ours, theirs = tokenizer.known_words, tokenizer.turned.known_words
-    source, target = len((words & ours) - theirs), len((words & theirs) - ours)
-    # One word among many may be a name that happened to occur on one side only.
+    tokens = {token for row in tokenizer.encode_normalised(list(words)) for token in row}
+    source, target = (len(tokens & own) for own in tokenizer.own_tokens)
+    # One piece among many may be of a name that happened to occur on one side only.
     if max(source, target) < max(min(2, len(words) / 2), _CLEAR_MAJORITY * min(source, target)):
         return "unclear"
     return "source" if source > target else "target"

@@ -10,8 +10,7 @@ from itertools import chain, islice
 from typing import Any
 
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.languages import suffix_of
-from seq2seq.data.lines import MAX_LINE_LENGTH, read_lines, unreadable
+from seq2seq.data.lines import MAX_LINE_LENGTH, open_bytes, read_lines, suffix_of, unreadable
 from seq2seq.errors import UserError, require
 
 TABLE_SUFFIXES = ("csv", "tsv", "jsonl", "ndjson", "json", "parquet", "xlsx", "xls", "ods")
@@ -22,6 +21,14 @@ Cells = tuple[int, list[str]]
 """A line number and the cells of the row that starts there."""
 
 _QUOTED_WITH_QUOTES_INSIDE = re.compile(r'"[^"]*(""[^"]*)+"')
+
+
+class TableError(UserError):
+    """A table that cannot be read as it is. The cure names flags of `train`, which other commands lack."""
+
+    def __init__(self, problem: str, cure: str = "") -> None:
+        super().__init__(f"{problem}\n{cure}".strip())
+        self.problem = problem
 
 
 @dataclass(frozen=True)
@@ -76,9 +83,9 @@ def _quoted_rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Ce
             yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:
-        raise UserError(
-            f"{name}, line {start}: a cell's quotes are not in order ({error}). Put the cell in quotes and "
-            "double those inside it, or name the right separator with --delimiter."
+        raise TableError(
+            f"{name}, line {start}: a cell's quotes are not in order ({error}).",
+            "Put the cell in quotes and double those inside it, or name the separator with --delimiter.",
         ) from None
 
 
@@ -105,13 +112,13 @@ def _sheets(path: str, wanted: str | None) -> list[Table]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with open_bytes(path) as stream, CalamineWorkbook.from_filelike(stream) as book:
             names = [name for name in book.sheet_names if not wanted or name.casefold() == wanted.casefold()]
             require(
                 names, f"{path} has no sheet {wanted!r}. Give --sheet one of: {', '.join(book.sheet_names)}."
             )
             sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
-    except (CalamineError, OSError) as error:
+    except CalamineError as error:
         raise unreadable(path, error) from error
 
     def rows(name: str) -> Iterator[Cells]:
@@ -122,20 +129,29 @@ def _sheets(path: str, wanted: str | None) -> list[Table]:
 
 
 def _json_records(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if not line.strip():
-            continue
+    """The objects of JSON Lines with their lines, or those of one JSON array with their places in it."""
+
+    def parse(text: str, line: int) -> Any:
         try:
-            record = json.loads(
-                line, parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
+            return json.loads(
+                text, parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
             )
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
-            raise UserError(
-                f"{path}, line {number} is not a JSON object. Write one whole object on each line."
-            )
-        yield number, record
+        except (ValueError, RecursionError) as error:
+            line += getattr(error, "lineno", 1) - 1
+            raise UserError(f"{path}, line {line} is not valid JSON. {cure}") from None
+
+    cure = "Write one array of objects, or one whole object on each line."
+    lines = enumerate(read_lines(path, encoding, longest=2**31 - 9), 1)  # an array is often one line
+    for number, line in lines:
+        records: Iterable[tuple[int, Any]] = []
+        if line.lstrip().startswith("["):
+            records = enumerate(parse("\n".join([line, *(rest for _, rest in lines)]), number), 1)
+        elif line.strip():
+            records = [(number, parse(line, number))]
+        for place, record in records:
+            if not isinstance(record, dict):
+                raise UserError(f"{path}: record {place} is not a JSON object. {cure}")
+            yield place, record
 
 
 def _parquet_records(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -143,9 +159,9 @@ def _parquet_records(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
     import pyarrow.parquet
 
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
+        with open_bytes(path) as stream, pyarrow.parquet.ParquetFile(stream) as file:
             yield from arrow_records(file.iter_batches(batch_size=1000))
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+    except (pyarrow.ArrowException, UnicodeError) as error:
         raise unreadable(path, error) from error
 
 

@@ -4,9 +4,11 @@ import copy
 import hashlib
 import json
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
@@ -21,6 +23,9 @@ ESCAPED_BOUNDARY = "\x01"
 SPECIAL_PIECES = {PAD: "<pad>", UNK: "<unk>", SOS: "<s>", EOS: "</s>"}
 
 _MODEL_FILE, _SETTINGS_FILE = "tokenizer.model", "tokenizer.json"
+_OWN_MAJORITY = 10  # a piece is one language's own if that language uses it so many times as often
+_UNSEEN_PART = 0.3
+_FRAGMENT_BYTES = 2  # a Chinese, Thai or Hangul character has three
 
 
 class Tokenizer:
@@ -35,17 +40,16 @@ class Tokenizer:
         kind: str,
         source_lang: str | None,
         target_lang: str | None,
-        known_words: str,
+        own_pieces: Sequence[list[int]] = ([], []),
         output_pieces: list[int] | None = None,
-        known_target_words: str | None = None,
+        two_way: bool = False,
     ) -> None:
-        """`output_pieces` are SentencePiece's own ids (by default all).
+        """`own_pieces` are those typical of the source and of the target. `output_pieces` are by default all.
 
-        Known words are space-separated. Only a two-way model's tokenizer has the target's.
+        Both are in SentencePiece's own ids.
         """
         self.kind, self.source_lang, self.target_lang = kind, source_lang, target_lang
-        self._model, self._known_words, self._known_target_words = model, known_words, known_target_words
-        self.is_two_way = known_target_words is not None
+        self._model, self._own_pieces, self.is_two_way = model, own_pieces, two_way
         self._processor = SentencePieceProcessor(model_proto=model)
         self.size: int = self._processor.get_piece_size()
         first = set(range(self.size) if output_pieces is None else output_pieces)
@@ -60,11 +64,11 @@ class Tokenizer:
     @cached_property
     def turned(self) -> "Tokenizer":
         """A two-way tokenizer as the reverse direction sees it: the same ids, and the languages swapped."""
-        assert self._known_target_words is not None
+        assert self.is_two_way
         turned = copy.copy(self)
         turned.source_lang, turned.target_lang = self.target_lang, self.source_lang
-        turned._known_words, turned._known_target_words = self._known_target_words, self._known_words
-        vars(turned).pop("known_words", None)
+        turned._own_pieces = self._own_pieces[::-1]
+        vars(turned).pop("own_tokens", None)
         return turned
 
     def with_outputs(self, used: Iterable[int], two_way: bool = False) -> tuple["Tokenizer", list[int]]:
@@ -75,25 +79,38 @@ class Tokenizer:
             if token in SPECIAL_PIECES or piece == BOUNDARY or piece.isdecimal() or self._is_byte(token)
         ]
         outputs = sorted({self._original_ids[token] for token in (*used, *spelling)})
-        languages, target_words = (self.source_lang, self.target_lang), self._known_target_words
-        new = Tokenizer(
-            self._model, self.kind, *languages, self._known_words, outputs, target_words if two_way else None
-        )
+        languages = self.source_lang, self.target_lang
+        new = Tokenizer(self._model, self.kind, *languages, self._own_pieces, outputs, two_way)
         return new, [new._ids[original] for original in self._original_ids]
 
-    def knowing(self, source_words: str, target_words: str) -> "Tokenizer":
-        """A copy with the same ids that also knows these words. A one-way tokenizer keeps no target's."""
-        known, known_targets = (
-            " ".join(sorted({*old.split(), *new.split()}))
-            for old, new in (
-                (self._known_words, source_words),
-                (self._known_target_words or "", target_words),
-            )
-        )
+    def count_tokens(self, words: Mapping[str, int]) -> Counter[int]:
+        """How often each token occurs in normalised words that have these counts."""
+        counts: Counter[int] = Counter()
+        for row, count in zip(self.encode_normalised(list(words)), words.values(), strict=True):
+            for token in row:
+                counts[token] += count
+        return counts
+
+    def with_own_pieces(self, source: Counter[int], target: Counter[int]) -> "Tokenizer":
+        """A copy that knows which pieces are typical of each language, from their counts of tokens."""
+        lettered = [
+            (original, token)
+            for token, original in enumerate(self._original_ids)
+            if token not in SPECIAL_PIECES
+            and not self._is_byte(token)
+            and any(map(str.isalpha, self._pieces[token]))
+        ]
+        own = [
+            [original for original, token in lettered if ours[token] > _OWN_MAJORITY * theirs[token]]
+            for ours, theirs in ((source, target), (target, source))
+        ]
         languages, outputs = (self.source_lang, self.target_lang), self._original_ids[: self.output_size]
-        return Tokenizer(
-            self._model, self.kind, *languages, known, outputs, known_targets if self.is_two_way else None
-        )
+        return Tokenizer(self._model, self.kind, *languages, own, outputs, self.is_two_way)
+
+    @cached_property
+    def own_tokens(self) -> list[set[int]]:
+        """The tokens that are typical of the source language, and those of the target language."""
+        return [{self._ids[original] for original in own} for own in self._own_pieces]
 
     def normalise_source(self, text: str) -> str:
         return normalise(text, self.source_lang)
@@ -130,9 +147,22 @@ class Tokenizer:
         return self._spellings[token].startswith(b" ")
 
     def unseen_share(self, text: str) -> float:
-        """The share of a source text's words that the training sources did not have."""
-        words = bare_words(self.normalise_source(text))
-        return sum(word not in self.known_words for word in words) / max(len(words), 1)
+        """The share of a source text's words that are unlike the training sources', in any letter case."""
+        words = bare_words(self.normalise_source(text).lower())
+        forms = [self.encode_normalised([*map(case, words)]) for case in (str.lower, str.capitalize)]
+        spellings = (min(rows, key=len) for rows in zip(*forms, strict=True))
+        return sum(map(self._is_unseen, spellings)) / max(len(words), 1)
+
+    def _is_unseen(self, word: list[int]) -> bool:
+        """Whether it is spelled wholly in bytes, or largely in fragments and the target's own pieces.
+
+        Where no spaces are written, a "word" is a clause, and some new characters in it are usual.
+        """
+        tokens = [token for token in word if self._pieces[token] != BOUNDARY]
+        sizes = [(token, len(self._spellings[token].strip())) for token in tokens if not self._is_byte(token)]
+        fragment = _FRAGMENT_BYTES if self.kind == "subword" and len(tokens) > 1 else 0
+        odd = sum(size for token, size in sizes if size <= fragment or token in self.own_tokens[1])
+        return UNK in word or odd >= _UNSEEN_PART * sum(size for _, size in sizes)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -145,10 +175,9 @@ class Tokenizer:
             "source_lang": self.source_lang,
             "target_lang": self.target_lang,
             "output_pieces": self._original_ids[: self.output_size],
-            "known_words": self._known_words,
+            "own_pieces": self._own_pieces,
+            "two_way": self.is_two_way,
         }
-        if self.is_two_way:
-            settings["known_target_words"] = self._known_target_words
         settings["checksum"] = _checksum(self._model, settings)
         Path(folder).mkdir(parents=True, exist_ok=True)
         Path(folder, _MODEL_FILE).write_bytes(self._model)
@@ -160,12 +189,28 @@ class Tokenizer:
             settings = json.loads(Path(folder, _SETTINGS_FILE).read_bytes())
             model = Path(folder, _MODEL_FILE).read_bytes()
             if settings.pop("checksum") == _checksum(model, settings):
-                return cls(model, **settings)
+                return (
+                    cls._migrated(model, **settings) if "known_words" in settings else cls(model, **settings)
+                )
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError):
             pass  # whatever the damage, the cure is the same
         raise UserError(
             f"{_MODEL_FILE} or {_SETTINGS_FILE} in {folder} is missing or damaged. Copy the folder again."
         )
+
+    @classmethod
+    def _migrated(
+        cls, model: bytes, known_words: str, known_target_words: str | None = None, **settings: Any
+    ) -> "Tokenizer":
+        """Formats 1 and 2 listed the training words, case-folded. Only which pieces they use is kept."""
+        old = cls(model, two_way=known_target_words is not None, **settings)
+
+        def counts(words: str) -> Counter[int]:
+            forms = f"{words} {words.title()}".split()  # a word that is a piece was a frequent one
+            return old.count_tokens({word: 100 if BOUNDARY + word in old._id_of else 1 for word in forms})
+
+        source, target = counts(known_words), counts(known_target_words or "")
+        return old.with_own_pieces(source, target or Counter(range(old.output_size)))
 
     def _is_byte(self, token: int) -> bool:
         return self._processor.is_byte(self._original_ids[token])
@@ -173,10 +218,6 @@ class Tokenizer:
     @cached_property
     def _id_of(self) -> dict[str, int]:
         return {piece: token for token, piece in enumerate(self._pieces) if token not in SPECIAL_PIECES}
-
-    @cached_property
-    def known_words(self) -> set[str]:
-        return set(self._known_words.split())
 
     @cached_property
     def _spellings(self) -> list[bytes]:
@@ -215,6 +256,6 @@ def _checksum(model: bytes, settings: dict[str, object]) -> str:
 
 
 def bare_words(text: str) -> list[str]:
-    """The words of a text, case-folded and without punctuation. Numbers are not words."""
+    """The words of a text, without punctuation. Numbers are not words."""
     marks = {ord(char): None for char in set(text) if unicodedata.category(char)[0] in "PS"}
-    return [word for word in text.casefold().translate(marks).split() if not word.isdecimal()]
+    return [word for word in text.translate(marks).split() if not word.isdecimal()]

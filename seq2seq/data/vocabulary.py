@@ -4,22 +4,19 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from sentencepiece import SentencePieceTrainer
 
 from seq2seq.data.config import VocabularyConfig
-from seq2seq.data.examples import Examples, Sequences
-from seq2seq.data.tokenizer import BOUNDARY, ESCAPED_BOUNDARY, SPECIAL_PIECES, Tokenizer, bare_words
-from seq2seq.errors import UserError
+from seq2seq.data.tokenizer import BOUNDARY, ESCAPED_BOUNDARY, SPECIAL_PIECES, Tokenizer
+from seq2seq.errors import UserError, require
 from seq2seq.tokens import EOS, PAD, SOS, UNK
 
 SAMPLE_CHARACTERS = 30_000_000
 """A larger corpus gives its vocabulary an evenly spread sample of about this size."""
 
-_SAMPLE_TOKENS = SAMPLE_CHARACTERS // 8  # about as much as one side of that sample
 _MOST_DOUBLED = 6_000
-_MAX_KNOWN_WORDS = 100_000
 _MAX_TABLE_CHARACTERS = 4_000_000
 _MAX_WORD_LENGTH = 500  # languages without spaces have very long "words", which SentencePiece would skip
 _RESERVED = len(SPECIAL_PIECES) + 256  # the bytes
@@ -59,26 +56,41 @@ def learn_vocabulary(
         default_size(config.vocabulary, words.total() * scale, languages=2 if source_words else 1),
         _RESERVED + len(alphabet) * 3 // 2,  # Chinese needs room for its characters
     )
-    model = _train_sentencepiece(_word_table(words, alphabet, config.vocabulary), config.vocabulary, size)
-    known, known_targets = _known(source_words or target_words), _known(target_words) if two_way else None
-    return Tokenizer(model, config.vocabulary, source_lang, target_lang, known, None, known_targets)
+    # Models get shared, so no piece may spell out what only one pair holds, even on both of its sides.
+    sides, kind = (source_words, target_words), config.vocabulary
+    if kind == "word" and SPECIAL_PIECES[UNK] not in words:  # a text with <unk> has chosen its words already
+        words = Counter(
+            {word: count for word, count in words.items() if any(side[word] > 1 for side in sides)}
+        )
+        require(words, "No word occurs twice, so there is no word vocabulary. Leave out --vocabulary word.")
+    table = _word_table(words, alphabet, kind)
+
+    def learn(size: int) -> tuple[Tokenizer, list[Counter[int]]]:
+        draft = Tokenizer(
+            _train_sentencepiece(table, kind, size), kind, source_lang, target_lang, two_way=two_way
+        )
+        return draft, [draft.count_tokens(side) for side in sides]
+
+    draft, counts = learn(size)
+    if kind == "subword" and (smaller := _size_without_rare_merges(draft, counts, sides)):
+        draft, counts = learn(smaller)
+    return draft.with_own_pieces(counts[0] or counts[1], counts[1])
 
 
-def with_words_of(examples: Examples, tokenizer: Tokenizer) -> Tokenizer:
-    """The tokenizer, now also knowing the words of the pairs that it has encoded."""
-
-    def known(side: Sequences) -> str:
-        step = 1 + len(side.ids) // _SAMPLE_TOKENS
-        texts = tokenizer.decode(side[i].tolist() for i in range(0, len(side), step))
-        return _known(Counter(word for text in texts for word in text.split() if word != SPECIAL_PIECES[UNK]))
-
-    assert examples.source is not None
-    return tokenizer.knowing(known(examples.source), known(examples.target) if tokenizer.is_two_way else "")
-
-
-def _known(words: Counter[str]) -> str:
-    frequent = " ".join(word for word, _ in words.most_common(_MAX_KNOWN_WORDS))
-    return " ".join(sorted(set(bare_words(frequent))))
+def _size_without_rare_merges(
+    draft: Tokenizer, counts: list[Counter[int]], sides: Sequence[Counter[str]]
+) -> int | None:
+    """The size at which BPE stops before the first piece that no side holds twice, if it made one."""
+    merges = [piece for piece in draft.pieces(range(_RESERVED, draft.size)) if len(piece) > 1]
+    used = set(draft.pieces(token for side in counts for token, count in side.items() if count > 1))
+    texts = [  # in which to look for the others, which may occur inside longer pieces
+        "".join((BOUNDARY + word.replace(BOUNDARY, ESCAPED_BOUNDARY)) * min(n, 2) for word, n in side.items())
+        for side in sides
+    ]
+    for kept, piece in enumerate(merges):
+        if piece not in used and all(text.count(piece) < 2 for text in texts):
+            return draft.size - len(merges) + kept
+    return None
 
 
 def _word_table(words: Counter[str], alphabet: set[str], kind: str) -> list[str]:

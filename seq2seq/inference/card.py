@@ -11,7 +11,7 @@ from seq2seq.files import write_json
 from seq2seq.model.config import ModelConfig
 from seq2seq.options import check_fields, number
 
-FORMAT = 2
+FORMAT = 3
 CARD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 CHECKPOINTS = Path("checkpoints")
 

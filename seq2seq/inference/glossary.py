@@ -8,6 +8,7 @@ import regex
 from seq2seq.data.config import CorpusConfig
 from seq2seq.data.corpora import read_rows
 from seq2seq.data.languages import looks_swapped, script_of
+from seq2seq.data.tables import TableError
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import UserError, require
 
@@ -62,9 +63,10 @@ def _read(path: str | Path, tokenizer: Tokenizer, encoding: str) -> list[tuple[s
     )
     try:
         rows = list(read_rows(config))
-    except UserError as error:
+    except TableError as error:
         raise UserError(
-            f"Each line of a glossary is a source term, a tab and its translation. {error}"
+            f"{error.problem}\nEach line of a glossary is a source term, a tab and its translation. "
+            'In any other table, name the two columns "source" and "target" on the first line.'
         ) from None
     for line, source, target in rows:
         require(source and target, f"{path}, line {line}: write a source term, a tab and its translation.")

@@ -9,7 +9,6 @@ from seq2seq.data.examples import Examples
 from seq2seq.data.prepare import PreparedCorpus
 from seq2seq.data.sides import is_not_target
 from seq2seq.data.tokenizer import Tokenizer
-from seq2seq.data.vocabulary import with_words_of
 from seq2seq.errors import require
 from seq2seq.inference.card import Card
 from seq2seq.inference.saved import SavedModel
@@ -61,11 +60,6 @@ def continued(parent: SavedModel, card: Card) -> SavedModel:
         both_directions=card.both_directions,
     )
     return replace(parent, card=both, scores={})
-
-
-def acquainted(parent: SavedModel, examples: Examples) -> SavedModel:
-    """A word that counts as never seen is warned of or copied, however well fine-tuning has taught it."""
-    return replace(parent, tokenizer=with_words_of(examples, parent.tokenizer))
 
 
 def one_way(model: SavedModel, examples: Examples) -> SavedModel:

@@ -104,3 +104,15 @@ def test_the_installed_command_runs_the_same_code(translator_folder, toy_pairs):
     )
     assert done.stdout.decode().strip() == toy_pairs[0][1]
     assert subprocess.run([program, "transalte"], capture_output=True).returncode == 2
+
+
+def test_a_glossary_may_name_languages_and_is_refused_without_flags_of_train(
+    script, translator_folder, tmp_path
+):
+    (tmp_path / "a.tsv").write_text("rice\tشہد\nEnglish\tانگریزی\n", encoding="utf-8")
+    assert "شہد" in script("translate", "Ali eats rice.", model=translator_folder, glossary="a.tsv").stdout
+    (tmp_path / "a.tsv").write_text("t1\trice\tشہد\n", encoding="utf-8")
+    refusal = script(
+        "translate", "Ali eats rice.", model=translator_folder, glossary="a.tsv", status=2
+    ).stderr
+    assert "'t1', 'rice'" in refusal and "-column" not in refusal

@@ -1,5 +1,8 @@
+import bz2
 import gzip
+import lzma
 import os
+import zipfile
 
 import pytest
 
@@ -42,7 +45,13 @@ def write(tmp_path):
             content = "".join(line + "\n" for line in content)
         data = content.encode(encoding) if isinstance(content, str) else content
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+        stem, _, suffix = name.rpartition(".")
+        if suffix == "zip":
+            with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED) as archive:
+                archive.writestr(stem, data)
+        else:
+            packer = {"gz": gzip, "bz2": bz2, "xz": lzma}.get(suffix)
+            (tmp_path / name).write_bytes(packer.compress(data) if packer else data)
         return name
 
     return write

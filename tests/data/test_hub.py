@@ -1,7 +1,8 @@
 """The real `datasets` loader, on local copies of the layouts that the presets use."""
 
 import socket
-import time
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pyarrow
@@ -86,7 +87,7 @@ def test_a_cached_folder_is_not_loaded_again(run, opus, monkeypatch):
 def test_other_columns_are_named_by_flags(read, datasets):
     records = [{"article": f"A story about {n}.", "highlights": f"Story {n}"} for n in "xy"]
     datasets.Dataset.from_list(records).save_to_disk("saved")
-    with pytest.raises(UserError, match=r"'article', 'highlights'.*--source-column"):
+    with pytest.raises(UserError, match=r"(?s)'article', 'highlights'.*--source-column"):
         read(dataset="saved")
     expected = [tuple(record.values()) for record in records]
     assert read(dataset="saved", source_column="article", target_column="highlights") == expected
@@ -109,17 +110,64 @@ def test_offline_names_the_starter_corpus(run):
         run(dataset="someone/corpus:en-ur")
 
 
-def test_a_hub_that_never_answers_is_given_up_quickly(run, datasets, monkeypatch):
-    import huggingface_hub
+@pytest.mark.parametrize(
+    ("flags", "step"),
+    [({}, 1), ({"source_lang": "ur"}, -1), ({"source_column": "english", "target_column": "non_english"}, 1)],
+)
+def test_english_and_non_english_are_the_configs_languages(run, read, write, pairs, flags, step):
+    write("talks/README.md", OPUS_CARD)
+    for split in ("train", "validation", "test"):
+        save_split("talks/en-ur", split, [{"english": en, "non_english": ur} for en, ur in pairs])
+    assert set(read(dataset="talks:en-ur", **flags)) == {pair[::step] for pair in pairs}
+    tokenizer = run(dataset="talks:en-ur", **flags).tokenizer
+    assert (tokenizer.source_lang, tokenizer.target_lang) == ("en", "ur")[::step]
 
+
+def test_half_of_a_pair_is_not_taken_for_a_language_models_text(run):
+    save_split("two/data", "train", [{"english": "Sun", "breton": "Heol"}])
+    with pytest.raises(UserError, match="--source-column"):
+        run(dataset="two")
+
+
+@pytest.fixture
+def mock_hub(datasets, monkeypatch):
+    """Points the probe at a local address. Past the probe, loading only says that it was reached."""
+
+    def load(*_):
+        raise ValueError("offline" if datasets.config.HF_HUB_OFFLINE else "went online")
+
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(datasets, "load_dataset", load)
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+
+    def failure(port, seconds, scheme="http"):
+        monkeypatch.setattr(datasets.config, "HF_ENDPOINT", f"{scheme}://127.0.0.1:{port}")
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", seconds)
+        with pytest.raises(UserError) as error:
+            hub.load_from_hub("someone/corpus")
+        return str(error.value)
+
+    return failure
+
+
+def test_a_silent_hub_is_given_up_at_the_librarys_time_out(mock_hub):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        monkeypatch.setattr(datasets.config, "HF_ENDPOINT", endpoint)
-        monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(hub, "_PROBE_SECONDS", 0.3)
-        start = time.monotonic()
-        with pytest.raises(UserError, match="cannot be reached"):
-            run(dataset="someone/corpus")
-        assert 0.3 <= time.monotonic() - start < 10
+        assert "HF_HUB_ETAG_TIMEOUT allows 0.2 s" in mock_hub(silent.getsockname()[1], 0.2)
+
+
+@pytest.mark.parametrize(
+    ("delay", "status", "scheme", "message"),
+    [(3.5, 200, "http", "went online"), (0, 407, "http", "status 407"), (0, 200, "https", "SSL")],
+)
+def test_a_slow_hub_is_waited_for_and_a_fault_is_shown(mock_hub, delay, status, scheme, message):
+    class Handler(BaseHTTPRequestHandler):
+        def handle(self):
+            self.request.recv(65536)
+            threading.Event().wait(delay)
+            self.wfile.write(f"HTTP/1.0 {status} Mock\r\n\r\n".encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        assert message in mock_hub(server.server_port, 60, scheme)

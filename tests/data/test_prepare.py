@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pytest
 
@@ -20,12 +22,12 @@ def test_files_from_notepad_give_the_same_pairs(read, write, pairs):
 
 
 def test_each_side_may_have_its_own_encoding(read, write, aligned, pairs):
-    files = aligned(pairs) | {"target": write("wide.ur", [ur for _, ur in pairs], "utf-16")}
+    files = aligned(pairs) | {"target": write("wide.ur", [ur for _, ur in pairs], "utf-16-be")}
     with pytest.raises(UserError, match=r"wide\.ur, line 1.*--encoding.*--target-encoding"):
         read(**files)
-    assert read(**files, target_encoding="utf-16") == sorted(pairs)
-    files["source"] = write("wide.en", [en for en, _ in pairs], "utf-16")
-    assert read(**files, encoding="utf-16") == sorted(pairs)
+    assert read(**files, target_encoding="utf-16-be") == sorted(pairs)
+    files["source"] = write("wide.en", [en for en, _ in pairs], "utf-16-be")
+    assert read(**files, encoding="utf-16-be") == sorted(pairs)
 
 
 def test_a_short_file_stops_the_run(run, write, aligned, pairs):
@@ -169,3 +171,45 @@ def test_a_mistake_in_the_options_is_explained(run, write, options, message):
     write("blank.txt", ["", " "])
     with pytest.raises(UserError, match=message):
         run(**options)
+
+
+def varied(count):
+    """Sources and targets whose lengths go together, as translations' do."""
+    draw = random.Random(0)
+    lengths = [draw.randint(3, 20) for _ in range(count)]
+    sources = [f"{n} " + "go " * length for n, length in enumerate(lengths)]
+    return sources, ["geh " * (length + draw.randint(-1, 1)) for length in lengths]
+
+
+@pytest.mark.parametrize(("line", "lost"), [(1, 1), (1990, 1), (2500, 7), (4900, 1)])
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_slip_stops_the_run_near_its_line(run, aligned, line, lost, side):
+    sides = varied(5000)
+    del sides[side][line - 1 : line - 1 + lost]
+    files = aligned(list(zip(*sides, strict=False)), suffixes=("en", "de"))
+    with pytest.raises(
+        UserError, match=rf"{lost} line.s. {('below', 'above')[side]}.*--trust-corpus"
+    ) as error:
+        run(**files)
+    assert abs(int(str(error.value).split("near line ")[1].split(":")[0].replace(",", "")) - line) <= 10
+    assert run(**files, trust_corpus=True).report.train.read == 5000 - lost
+
+
+def test_a_lost_line_is_reported_with_both_counts_and_its_place(run, write):
+    sources, targets = varied(5000)
+    del targets[1050]
+    with pytest.raises(UserError, match=r"(?s)5,000 lines but a\.de has 4,999.*near line 1,0[45]"):
+        run(source=write("a.en", sources), target=write("a.de", targets))
+
+
+def test_a_word_list_after_sentences_is_no_slip(run, aligned):
+    draw = random.Random(0)
+    words = [("a" * draw.randint(2, 12), "b" * draw.randint(2, 12)) for _ in range(3000)]
+    pairs = [*zip(*varied(3000), strict=True), *words]
+    assert run(**aligned(pairs, suffixes=("en", "de"))).report.train.read == 6000
+
+
+def test_the_same_file_on_both_sides_is_pointed_out(run, aligned, pairs):
+    files = aligned(pairs)
+    assert "same text" not in str(run(**files).report)
+    assert "same text" in str(run(source=files["source"], target=files["source"]).report)

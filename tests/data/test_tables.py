@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import openpyxl
 import pyarrow
@@ -30,7 +31,7 @@ def save_workbook(name, **sheets):
     return name
 
 
-@pytest.mark.parametrize("name", ["pairs.csv", "PAIRS.TSV", "pairs.txt.gz"])
+@pytest.mark.parametrize("name", ["pairs.csv", "PAIRS.TSV", "pairs.txt.xz"])
 @pytest.mark.parametrize("delimiter", [",", ";", "\t", "|"])
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
 def test_a_spreadsheet_export_gives_the_same_pairs(read, write, pairs, name, delimiter, quoting):
@@ -49,7 +50,7 @@ def test_a_spreadsheet_export_gives_the_same_pairs(read, write, pairs, name, del
     ],
 )
 def test_titles_empty_rows_and_repeated_headers_are_skipped(read, write, pairs, header):
-    rows = [["My phrases, 2nd draft"], [], ["Saved", "Monday"], header, *pairs[:4], [], header, *pairs[4:]]
+    rows = [["My phrases, 2nd draft"], [], ["Saved on Monday"], header, *pairs[:4], [], header, *pairs[4:]]
     assert read(pairs=write("pairs.csv", delimited(rows))) == sorted(pairs)
 
 
@@ -119,16 +120,27 @@ def test_a_language_model_reads_a_text_column(read, write):
     [
         ("a.csv", "en,de\nyes,ja\nwell, then,na dann\n", "a.csv, line 3 has 3 cells"),
         ("a.csv", 'en,de\nyes,ja\n"oh,ach\nno,nein\n', "a.csv, line 3: a cell's quotes"),
-        ("a.tsv", "en\tde\tfr\nyes\tja\toui\n", "Line 1 has: 'en', 'de', 'fr'.*--source-column"),
+        (
+            "a.tsv",
+            "en\tde\tfr\nyes\tja\toui\n",
+            "(?s)line 1: 'en', 'de', 'fr'.*line 2: 'yes'.*--source-column",
+        ),
         ("a.csv", "one,eins,un\ntwo,zwei,deux\n", "--source-column"),
         ("a.csv", "one,two;eins\nsix,ten;sechs\n", "--delimiter"),
         ("a.txt", "just a line\nand another\n", "--source-column"),
         ("a.tsv", "eng\tone\tdeu\teins\neng\ttwo\tdeu\tzwei\neng\tsix\tdeu\tsechs\n", "--source-column"),
+        ("a.tsv", "k1\tSun\tSonne\nk2\tMoon\tMond\n", "line 1: 'k1', 'Sun', 'Sonne'"),
+        ("a.tsv", "k1\tSun\nk2\tMoon\n", "line 1: 'k1', 'Sun'"),
+        ("a.tsv", "sky.sun\tSun\nsky.moon\tMoon\n", "line 2: 'sky.moon'"),
+        ("a.tsv", "Name\tEnglish\tBreton\nsun\tSun\tHeol\n", "line 1: 'Name'"),
+        ("a.tsv", "Saved\tMonday\nGerman\tEnglish\nSonne\tSun\n", "line 2: 'German'"),
+        ("a.json", '[\n{"en": "a", "de": "b"},\n{"en": }]', "a.json, line 3"),
+        ("a.json", '[["a", "b"]]', "record 1 is not a JSON object"),
         ("a.csv", "", "a.csv is empty"),
         ("a.csv", "en,ur\n", "No text is left"),
         ("a.csv", b"en,de\ncaf\xe9,Kaffee\n", "a.csv, line 2.*--encoding"),
         ("a.jsonl", '{"en": "a", "de": "b"}\n{"en": \n', "a.jsonl, line 2"),
-        ("a.jsonl", '{"q": "why", "a": "because"}\n', "It has: 'q', 'a'"),
+        ("a.jsonl", '{"q": "why", "a": "because"}\n', "names: 'q', 'a'"),
         ("a.parquet", "not parquet", "Cannot read a.parquet"),
         ("a.xlsx", "not a workbook", "Cannot read a.xlsx"),
     ],
@@ -136,3 +148,32 @@ def test_a_language_model_reads_a_text_column(read, write):
 def test_an_unclear_table_is_refused_with_the_cause(run, write, name, content, message):
     with pytest.raises(UserError, match=message):
         run(pairs=write(name, content))
+
+
+@pytest.mark.parametrize("flags", [{}, {"source_column": "1", "target_column": "2"}])
+@pytest.mark.parametrize(
+    ("place", "row"),
+    [
+        (3, ("English", "Deutsch")),
+        (2, ("it", "es")),
+        (0, ("text", "Text")),
+        (0, ("German", "Deutsch")),
+        (1, ("German", "Deutsch")),
+    ],
+)
+def test_a_pair_that_resembles_a_header_is_a_pair(read, write, place, row, flags):
+    rows = [("sun", "Sonne"), ("moon", "Mond"), ("star", "Stern"), ("sky", "Himmel")]
+    rows.insert(place, row)
+    assert read(pairs=write("a.tsv", map("\t".join, rows)), **flags) == sorted(rows)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("name", ["a.json", "a.json.bz2", "a.json.zip"])
+def test_a_json_array(read, write, pairs, name, indent):
+    records = [{"en": en, "ur": ur, "padding": "x" * 200_000} for en, ur in pairs]
+    assert read(pairs=write(name, json.dumps(records, indent=indent))) == sorted(pairs)
+
+
+def test_a_zip_is_read_by_the_name_inside_it(read, write, pairs):
+    book = Path(save_workbook("a.xlsx", data=excel_rows(pairs))).read_bytes()
+    assert read(pairs=Path(write("a.xlsx.zip", book)).rename("download.zip")) == sorted(pairs)

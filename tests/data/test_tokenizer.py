@@ -85,12 +85,32 @@ def test_a_source_word_is_unknown_as_an_output():
 
 
 def test_unseen_share_ignores_case_punctuation_and_numbers(tokenizer):
-    shares = [tokenizer.unseen_share(text) for text in ("THE DOG, 99!", "the zebra", "دودھ", "")]
+    shares = [tokenizer.unseen_share(text) for text in ("THE DOG, 99!", "the quiz", "دودھ", "")]
     assert shares == [0, 0.5, 1, 0]
 
 
+@pytest.mark.parametrize(
+    ("sources", "new", "foreign"),
+    [
+        (["小猫在睡觉。", "今天下雨了。", "我们在喝茶。"], "今天小猫想吃鱼。", "银行几点关门？"),
+        (["แมวกินปลา", "ฉันชอบน้ำ"], "ฉันชอบกินปลา", "银行"),
+    ],
+)
+def test_a_new_sentence_without_spaces_is_not_unseen(sources, new, foreign):
+    tokenizer = learn(sample=[(source, "کتا") for source in sources])
+    assert (tokenizer.unseen_share(new), tokenizer.unseen_share(foreign)) == (0, 1)
+
+
+@pytest.mark.parametrize("kind", ["subword", "word", "char"])
+def test_what_one_pair_holds_is_not_saved(kind, tmp_path):
+    secrets = [("The key is swordfish.", "پاس ورڈ swordfish ہے۔"), ("保险箱在地下室。", "تجوری")]
+    learn(kind, SAMPLE + secrets).save(tmp_path)
+    saved = b"".join(path.read_bytes() for path in tmp_path.iterdir()).decode(errors="ignore")
+    assert not [part for part in ("sword", "fish", "保险", "下室", "تجوری") if part in saved]
+
+
 def test_the_fingerprint_follows_the_meaning_of_the_ids():
-    assert learn().fingerprint == learn().fingerprint != learn(sample=SAMPLE[:1]).fingerprint
+    assert learn().fingerprint == learn().fingerprint != learn(sample=SAMPLE[::2]).fingerprint
 
 
 def test_a_saved_tokenizer_loads_the_same(tokenizer, tmp_path):
@@ -98,7 +118,7 @@ def test_a_saved_tokenizer_loads_the_same(tokenizer, tmp_path):
     loaded = Tokenizer.load(tmp_path)
     assert (loaded.fingerprint, loaded.source_lang, loaded.target_lang) == (tokenizer.fingerprint, "en", "ur")
     assert loaded.encode_target(["dog كتا"]) == tokenizer.encode_target(["dog كتا"])
-    assert loaded.unseen_share("the zebra") == 0.5
+    assert loaded.unseen_share("the quiz") == 0.5
 
 
 @pytest.mark.parametrize("name", ["tokenizer.model", "tokenizer.json"])
@@ -110,7 +130,7 @@ def test_a_damaged_file_is_refused(tmp_path, name, damage):
         Tokenizer.load(tmp_path)
 
 
-@pytest.mark.parametrize("change", [{"output_pieces": [0, 1, 2, 3]}, {"known_words": 5}, {"target_lang": []}])
+@pytest.mark.parametrize("change", [{"output_pieces": [0, 1, 2, 3]}, {"own_pieces": 5}, {"target_lang": []}])
 def test_changed_settings_are_refused(tmp_path, change):
     learn().save(tmp_path)
     path = tmp_path / "tokenizer.json"
@@ -142,7 +162,7 @@ def test_only_a_small_parallel_corpus_gets_more_pieces_than_the_square_root_give
 
 
 def test_thinning_the_rare_words_keeps_the_common_ones(monkeypatch):
-    sample = [("", f"often {''.join(letters)}") for letters in permutations("abcd")]
+    sample = [("", f"often {''.join(letters)}") for letters in permutations("abcde")]
     whole = learn(sample=sample)
     monkeypatch.setattr("seq2seq.data.vocabulary._MAX_TABLE_CHARACTERS", 100)
     thinned = learn(sample=sample)

@@ -92,7 +92,7 @@ def test_the_commands_take_both_languages(script, folder, toy):
 
 
 def tokenizer_for(pairs, *languages):
-    return learn_vocabulary(pairs, VocabularyConfig("word"), *languages, two_way=True)
+    return learn_vocabulary(pairs * 2, VocabularyConfig("word"), *languages, two_way=True)
 
 
 @pytest.mark.parametrize(

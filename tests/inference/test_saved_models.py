@@ -8,6 +8,8 @@ import torch
 
 import seq2seq
 from seq2seq import UserError
+from seq2seq.data.sides import side_of
+from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.inference.card import FORMAT
 from seq2seq.inference.saved import SavedModel
 
@@ -91,3 +93,28 @@ def test_a_run_of_every_format_gives_its_output_and_resumes(version, kind, tmp_p
     corpus = {"source": source, "target": target} if kind == "translator" else {"text": source}
     seq2seq.train(**corpus, resume=True, out=run, steps=205)
     assert (run / "checkpoint-205.safetensors").exists() and SavedModel.load(run).scores
+
+
+@pytest.mark.parametrize("start", [None, "init_from", "tokenizer_from"])
+def test_a_model_holds_no_rare_word_no_word_list_and_no_path(start, toy, tmp_path):
+    files = {side: tmp_path / toy[side].name for side in ("source", "target")}
+    for side, line in zip(files, ("Ali hides swordfish.", "علی swordfish ہے۔"), strict=True):
+        files[side].write_bytes(toy[side].read_bytes() + f"{line}\n".encode())
+    options = {start: FORMATS / "2" / "translator"} if start else toy
+    valid = {f"valid_{side}": toy[side] for side in files}
+    seq2seq.train(**options | files | valid, steps=1, out=tmp_path / "run")
+    for name in FILES:
+        data = (tmp_path / "run" / name).read_bytes()
+        assert not [
+            text for text in ("swordfish", tmp_path.parent.name, str(FORMATS)) if text.encode() in data
+        ]
+    assert b"farmer" not in (tmp_path / "run" / "tokenizer.json").read_bytes()
+
+
+def test_an_old_two_way_model_still_tells_its_languages_by_their_pieces():
+    tokenizer = Tokenizer.load(FORMATS / "2" / "translator")
+    tokenizer.source_lang, tokenizer.target_lang = "xx", "yy"  # so that the script cannot tell
+    assert [side_of(text, tokenizer) for text in ("The king eats.", "بادشاہ کھاتا ہے۔")] == [
+        "source",
+        "target",
+    ]

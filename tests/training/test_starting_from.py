@@ -102,18 +102,3 @@ def test_a_borrowed_vocabulary_refuses_text_in_its_source_language(files, transl
     (tmp_path / "text.txt").write_bytes(files["source"].read_bytes())
     with pytest.raises(seq2seq.UserError, match="writes ur"):
         seq2seq.train(text=tmp_path / "text.txt", tokenizer_from=translator_folder, out=tmp_path / "run")
-
-
-@pytest.mark.parametrize("parent", ["translator_folder", "two_way"])
-def test_the_words_of_fine_tuning_count_as_seen(parent, request, toy_pairs, tmp_path):
-    folder, table = request.getfixturevalue(parent), tmp_path / "own.tsv"
-    pairs = [(f"Doctor Zubaida says: {source}", f"زبیدہ {target}") for source, target in toy_pairs[:20]]
-    table.write_text("".join(f"{a}\t{b}\n" for a, b in [("en", "ur"), *pairs]), encoding="utf-8")
-    old = seq2seq.load(folder)
-    new = seq2seq.train(pairs=table, init_from=folder, **STILL, device="cpu", out=tmp_path / "run")
-    assert new.tokenizer.fingerprint == old.tokenizer.fingerprint
-    texts = [(ENGLISH, "Zubaida", "zebra"), (URDU, "زبیدہ", "زیبرا")]
-    for before, after, own in zip(old.directions, new.directions, texts, strict=False):
-        assert [before.tokenizer.unseen_share(text) for text in own] == [0, 1, 1]
-        assert [after.tokenizer.unseen_share(text) for text in own] == [0, 0, 1]
-    assert seq2seq.train(resume=True, steps=2, out=tmp_path / "run").tokenizer.unseen_share("Zubaida") == 0
