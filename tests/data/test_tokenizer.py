@@ -85,7 +85,7 @@ def test_a_source_word_is_unknown_as_an_output():
 
 
 def test_unseen_share_ignores_case_punctuation_and_numbers(tokenizer):
-    shares = [tokenizer.unseen_share(text) for text in ("THE DOG, 99!", "the quiz", "دودھ", "")]
+    shares = [tokenizer.unseen_share(text) for text in ("THE DOG, 99!", "the fuzz", "دودھ", "")]
     assert shares == [0, 0.5, 1, 0]
 
 
@@ -118,7 +118,7 @@ def test_a_saved_tokenizer_loads_the_same(tokenizer, tmp_path):
     loaded = Tokenizer.load(tmp_path)
     assert (loaded.fingerprint, loaded.source_lang, loaded.target_lang) == (tokenizer.fingerprint, "en", "ur")
     assert loaded.encode_target(["dog كتا"]) == tokenizer.encode_target(["dog كتا"])
-    assert loaded.unseen_share("the quiz") == 0.5
+    assert loaded.unseen_share("the fuzz") == 0.5
 
 
 @pytest.mark.parametrize("name", ["tokenizer.model", "tokenizer.json"])
