@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from seq2seq.decoding.beam import length_divisor
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.decoding.replay import Distribution
-from seq2seq.decoding.tree import Fate, Tree
+from seq2seq.decoding.trace import Distribution, Fate, Tree
 from seq2seq.inference.text_model import Output, Task, TextModel, pause
 
 _MISSES = 3

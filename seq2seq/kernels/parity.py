@@ -25,9 +25,7 @@ def agree(equations: Computation, fast: Computation, module: nn.Module, inputs: 
     def results_and_gradients(computation: Computation) -> list[Tensor]:
         results, random = computation(), torch.Generator().manual_seed(0)
         # The incoming gradients are large, so that clipping shows.
-        total = torch.stack(
-            [(1000 * torch.randn(r.shape, generator=random) * r).sum() for r in results]
-        ).sum()
+        sums = [(1000 * torch.randn(r.shape, generator=random) * r).sum() for r in results]
         return [*results, *torch.autograd.grad(torch.stack(sums).sum(), wrt, materialize_grads=True)]
 
     try:

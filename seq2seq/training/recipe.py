@@ -10,7 +10,7 @@ from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import flag, require
 from seq2seq.inference.card import Card
 from seq2seq.inference.placeholders import suits
-from seq2seq.kernels import hardware
+from seq2seq.kernels.device import training_precision
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY, ModelConfig
 from seq2seq.training.config import Options, RunConfig, TrainingConfig
 from seq2seq.training.sizing import larger_shape

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from seq2seq.errors import UserError, require
 from seq2seq.inference.text_model import pause
 from seq2seq.inference.translator import joined
-from seq2seq.model.network import BoundNetwork
+from seq2seq.model.seq2seq import BoundNetwork
 from seq2seq.server import worker as worker_module
 from seq2seq.server.worker import MODEL_THREAD, Worker
 
