@@ -3,14 +3,16 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from seq2seq.errors import UserError
 
 DRAFT_SUFFIX = ".partial"
+_RETRY_WAITS = 0.01, 0.03, 0.1, 0.3, 1, 3, 6  # seconds
 
 
 @contextmanager
@@ -24,14 +26,24 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        patiently(draft.replace, path)
     except OSError as error:
         raise UserError(
             f"Cannot write {path}: {error.strerror or error}. Check the folder and the space on its disk."
         ) from error
     finally:
-        if draft.exists():
+        with suppress(OSError):
             draft.unlink()
+
+
+def patiently(action: Callable[[Path], object], path: Path) -> None:
+    """Retry a rename or a deletion, which Windows refuses while a scanner or a reader holds the file."""
+    for wait in _RETRY_WAITS:
+        with suppress(PermissionError):
+            action(path)
+            return
+        time.sleep(wait)
+    action(path)
 
 
 def write_json(path: Path, value: object) -> None:

@@ -5,6 +5,7 @@ import io
 import os
 import sys
 import time
+import warnings
 
 from seq2seq.console import say
 from seq2seq.errors import UserError
@@ -32,6 +33,19 @@ def main() -> None:
     else:
         say(f"error: there is no command {command!r}.\n{usage}" if command else usage)
         sys.exit(2)
+
+
+def tune_process(threads: int | None = None) -> None:
+    """Apply the settings that hold for a whole process, which the library leaves to its host."""
+    import torch
+
+    from seq2seq.kernels import hardware
+
+    hardware.tune_memory()
+    if threads:
+        torch.set_num_threads(threads)
+    # cuDNN copies the weights into one buffer, which costs little beside casting them.
+    warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
 
 def run(command: str, arguments: list[str] | None = None) -> None:

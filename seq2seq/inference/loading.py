@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from seq2seq.errors import UserError, require
 from seq2seq.files import user_path
 from seq2seq.inference.config import RuntimeConfig
@@ -46,11 +44,9 @@ def load(
             f"{path} has another vocabulary than {paths[0]}. Train it with --tokenizer-from {paths[0]}.",
         )
     device = hardware.choose_device(runtime.device)
-    hardware.tune_memory()
-    if runtime.threads:
-        torch.set_num_threads(runtime.threads)
     for model in models:
         model.network.to(device).eval()
+        model.threads = runtime.threads
     precision = hardware.decoding_precision(runtime.precision, device)
     loaded = text_model(models[: len(experts)], models[-1] if amateur else None, precision)
     if not runtime.to:

@@ -3,6 +3,8 @@
 import copy
 import json
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +21,9 @@ from seq2seq.files import replacing
 from seq2seq.inference.card import WEIGHTS_FILE, Card, damaged
 from seq2seq.model.network import Seq2Seq
 
+REPLACEMENT, READY_FILE = "replacement.partial", ".ready"
+"""The subfolder in which --overwrite trains, and the mark that its run is moving into the old one's place."""
+
 
 @dataclass
 class SavedModel:
@@ -27,6 +32,8 @@ class SavedModel:
     network: Seq2Seq
     scores: dict[str, float]
     """How these weights did in validation."""
+    threads: int | None = None
+    """CPU threads for each call, if the caller chose them."""
 
     @staticmethod
     def untrained(card: Card, tokenizer: Tokenizer) -> "SavedModel":
@@ -37,6 +44,10 @@ class SavedModel:
 
     @staticmethod
     def load(folder: Path) -> "SavedModel":
+        if all((folder / REPLACEMENT / name).exists() for name in (READY_FILE, WEIGHTS_FILE)):
+            folder /= (
+                REPLACEMENT  # the move was cut short, and the folder itself may hold parts of two models
+            )
         card, tokenizer, path = Card.load(folder), Tokenizer.load(folder), folder / WEIGHTS_FILE
         require(path.exists(), f"{folder} has no {WEIGHTS_FILE} yet. Finish its training with --resume.")
         weights, scores = read_tensors(path)
@@ -55,6 +66,20 @@ class SavedModel:
     @cached_property
     def in_int8(self) -> Seq2Seq:
         return copy.deepcopy(self.network).quantised()
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """Set torch's CPU threads for a block, and leave the caller's as they were."""
+    before = torch.get_num_threads()
+    if not count or count == before:
+        yield
+        return
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:

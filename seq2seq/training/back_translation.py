@@ -6,8 +6,8 @@
 """
 
 import os
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 
 from seq2seq.console import say
@@ -16,11 +16,12 @@ from seq2seq.errors import require
 from seq2seq.files import user_path
 from seq2seq.inference.card import damaged
 from seq2seq.inference.loading import load
-from seq2seq.inference.saved import SavedModel
+from seq2seq.inference.saved import SavedModel, using_threads
 from seq2seq.inference.translator import Translator
 from seq2seq.training.config import BUDGETS, LaunchConfig, Options, RunConfig, layered
-from seq2seq.training.folder import PLAN_FILE, RunFolder
+from seq2seq.training.folder import PLAN_FILE
 from seq2seq.training.intent import Intent
+from seq2seq.training.interruptions import CLOCK
 from seq2seq.training.parents import one_way
 from seq2seq.training.presets import Preset
 from seq2seq.training.setup import Setup
@@ -52,7 +53,7 @@ class BackTranslation:
 
     def __init__(self, intent: Intent, team: Team, started: float) -> None:
         self.intent, self.team, self.folder = intent, team, intent.folder
-        self.first_folder = RunFolder(self.folder.path / "first-stage")
+        self.first_folder = self.folder.first_stage
         self.pairs = SyntheticPairs(self.folder.path)
         launch_names = {option.name for option in fields(LaunchConfig)}
         self.given = {name: value for name, value in intent.given.items() if name not in launch_names}
@@ -92,7 +93,7 @@ class BackTranslation:
             if self.plan.stage == 1:
                 say("Stage 1 of 3: a model for both directions, on the real pairs")
                 try:
-                    train(first, time.monotonic())
+                    train(first, CLOCK.now())
                     self.plan.stage = 2
                 finally:
                     self._save_plan()
@@ -100,7 +101,7 @@ class BackTranslation:
                 say(f"Stage 2 of 3: back-translating into {self.pairs.source}")
                 self._translate()
         say("Stage 3 of 3: the final model, on the real and the synthetic pairs")
-        started, parent = time.monotonic(), SavedModel.load(self.first_folder.path)
+        started, parent = CLOCK.now(), SavedModel.load(self.first_folder.path)
         if not self.plan.lenders:  # a borrowed vocabulary writes more than these pairs use
             parent = one_way(parent, first.corpus.real)
         return Setup(self._final_intent(), self.team, earlier_stage=parent), started
@@ -124,35 +125,34 @@ class BackTranslation:
             raise damaged(self.folder.path / PLAN_FILE) from None
 
     def _save_plan(self) -> None:
-        self.plan.seconds = time.monotonic() - self.origin
+        self.plan.seconds = CLOCK.now() - self.origin
         self.folder.save_record(self.options, asdict(self.plan), PLAN_FILE)
 
     def _begin(self, text: MonolingualText) -> None:
-        self.intent.refuse_to_overwrite()
-        self.pairs.begin(text.sentences())  # first, so that a refused text costs no model
-        self.folder.forget_plan()
-        self.folder.clear()
-        self.first_folder.clear()
+        self.intent.claim_folder()
+        self.pairs.begin(text.sentences())
         say(str(text))
         self._save_plan()
 
     def _translate(self) -> None:
         training = self.config.training
-        model = load(self.first_folder.path, device=training.device, threads=training.threads)
+        model = load(self.first_folder.path, device=training.device)
         assert isinstance(model, Translator)
         left = self._minutes_left()
-        deadline = left and time.monotonic() + 60 * left * _MOST_TRANSLATING_SHARE
+        deadline = left and CLOCK.now() + 60 * left * _MOST_TRANSLATING_SHARE
         try:
-            self.pairs.translate(model.directions[1], deadline, self._save_plan)
+            with using_threads(training.threads):
+                self.pairs.translate(model.directions[1], deadline, self._save_plan)
         except KeyboardInterrupt:
-            say(f"What is translated is saved. Go on with --resume --out {self.folder.path}")
+            with suppress(OSError):  # the terminal may be gone
+                say(f"What is translated is saved. Go on with --resume --out {self.folder.out}")
             raise
         self.plan.stage = 3
         self._save_plan()
 
     def _minutes_left(self) -> float | None:
         minutes = self.config.training.minutes
-        return minutes and max(_LEAST_MINUTES, minutes - (time.monotonic() - self.origin) / 60)
+        return minutes and max(_LEAST_MINUTES, minutes - (CLOCK.now() - self.origin) / 60)
 
     def _first_intent(self) -> Intent:
         """Steps and epochs count the final run's, as its log does. Minutes count the whole command's."""
@@ -164,7 +164,7 @@ class BackTranslation:
         }
         extras = dict.fromkeys(("monolingual", "synthetic_source", "synthetic_target"), ())
         given = self.options | extras | {"both_directions": True}
-        launch = LaunchConfig(resume=self.resumes, overwrite=not self.resumes, **self.plan.lenders)
+        launch = LaunchConfig(resume=self.resumes, **self.plan.lenders)
         given = layered(given, {name: budget[name] for name in BUDGETS if budget[name]})
         if self.resumes and self.first_folder.holds_run:
             given.pop("vocabulary_size", None)  # the vocabulary is made, and may be smaller than was asked

@@ -1,10 +1,11 @@
-"""A run's folder: its name, its lock, its saved options and its checkpoints."""
+"""A run's folder: its name, its lock, its saved options, its checkpoints and its replacement."""
 
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,34 +15,56 @@ from torch import Tensor
 
 from seq2seq.console import say
 from seq2seq.errors import UserError
-from seq2seq.files import DRAFT_SUFFIX, write_json
+from seq2seq.files import DRAFT_SUFFIX, patiently, replacing, write_json
 from seq2seq.inference.card import CARD_FILE, CHECKPOINTS, WEIGHTS_FILE, damaged
-from seq2seq.inference.saved import SavedModel, read_tensors, write_tensors
+from seq2seq.inference.saved import READY_FILE, REPLACEMENT, read_tensors, write_tensors
 from seq2seq.training.config import CORPUS_LISTS, Options, tidied
 
 RUN_FILE = "run.json"
 PLAN_FILE = "back-translation.json"
 """The record of a run that has earlier stages. It is there before the run's own."""
+FIRST_STAGE, SYNTHETIC_FILES = "first-stage", ("synthetic-source.txt", "synthetic-target.txt")
+PROJECTOR_FILES = "projector_config.pbtxt", "embedding.bytes", "embedding_labels.tsv"
+_MODEL_FILES = CARD_FILE, "tokenizer.model", "tokenizer.json", WEIGHTS_FILE
+_LOCK_FILE, _STARTING_FILE = ".seq2seq.lock", ".seq2seq.starting"
 Checkpoint = tuple[dict[str, Tensor], dict[str, Any]]
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.out = path.parent if path.name == REPLACEMENT else path
+        """Where the finished run will be."""
         self.events = path / "tensorboard"
 
     @staticmethod
     def unused(name: str) -> "RunFolder":
         """checkpoints/name, or name-2 and so on if that is taken."""
         folders = (RunFolder(CHECKPOINTS / (name if n == 1 else f"{name}-{n}")) for n in count(1))
-        return next(folder for folder in folders if not folder.holds_model)
+        return next(folder for folder in folders if not folder.in_the_way(stages=True))
 
     @staticmethod
     def newest(name: str | None) -> "RunFolder | None":
         """The last run under checkpoints/, or the last that `unused(name)` gave."""
-        runs = [path.parent for file in (RUN_FILE, PLAN_FILE) for path in CHECKPOINTS.glob(f"*/{file}")]
-        runs = [run for run in runs if not name or re.fullmatch(rf"{re.escape(name)}(-\d+)?", run.name)]
-        return RunFolder(max(runs, key=lambda run: run.stat().st_mtime)) if runs else None
+        pattern = rf"{re.escape(name)}(-\d+)?" if name else ".*"
+        runs = [
+            RunFolder(path).to_resume for path in CHECKPOINTS.glob("*") if re.fullmatch(pattern, path.name)
+        ]
+        runs = [run for run in runs if run.can_resume or (name and run.is_starting)]
+        return RunFolder(max(runs, key=lambda run: run.path.stat().st_mtime).out) if runs else None
+
+    @property
+    def replacement(self) -> "RunFolder":
+        """Where --overwrite trains, so that this folder's model stays whole until the new run has ended."""
+        return RunFolder(self.out / REPLACEMENT)
+
+    @property
+    def to_resume(self) -> "RunFolder":
+        return self.replacement if self.replacement.can_resume else self
+
+    @property
+    def first_stage(self) -> "RunFolder":
+        return RunFolder(self.path / FIRST_STAGE)
 
     @property
     def holds_run(self) -> bool:
@@ -56,48 +79,99 @@ class RunFolder:
         return self.holds_run or self.holds_plan
 
     @property
-    def holds_model(self) -> bool:
-        return self.can_resume or (self.path / WEIGHTS_FILE).exists()
+    def is_starting(self) -> bool:
+        """Whether a run has begun to write its files here, and has no record yet."""
+        return (self.path / _STARTING_FILE).exists()
+
+    def in_the_way(self, stages: bool) -> list[Path]:
+        """The files here that a new run would replace or delete. With `stages`, a run that back-translates."""
+        paths = [self.path / name for name in _MODEL_FILES[::-1]] + self._training_files()
+        if stages:
+            paths += [*(self.path / name for name in SYNTHETIC_FILES), *self.first_stage.in_the_way(False)]
+        return [path for path in paths if os.path.lexists(path)]
+
+    def _training_files(self) -> list[Path]:
+        """What a run writes beside its model."""
+        paths = [self.path / RUN_FILE, self.path / PLAN_FILE, *self._checkpoints()]
+        return [
+            *paths,
+            *self.events.glob("events.out.tfevents.*"),
+            *map(self.events.joinpath, PROJECTOR_FILES),
+        ]
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system drops the lock when its process dies, so a killed run leaves none behind."""
-        lock = FileLock(self.path / ".lock", blocking=False)
+        lock = FileLock(self.out / _LOCK_FILE, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout:
             raise UserError(
-                f"Another trainer is using {self.path}. Stop it, or choose another --out."
+                f"Another trainer is using {self.out}. Stop it, or choose another --out."
             ) from None
         except OSError as error:
             raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from None
         try:
-            for draft in self.path.glob(f".*{DRAFT_SUFFIX}"):
-                draft.unlink()
+            self._delete_drafts()
             yield
         finally:
             lock.release()
 
-    def begin(self, model: SavedModel) -> None:
-        self.clear()
-        model.tokenizer.save(self.path)
-        model.card.save(self.path)
+    def _delete_drafts(self) -> None:
+        """Delete what a killed run was writing."""
+        names = RUN_FILE, PLAN_FILE, *_MODEL_FILES, *SYNTHETIC_FILES, *PROJECTOR_FILES
+        for name in (*names, "checkpoint-*.safetensors", "events.out.tfevents.*"):
+            for folder in (self.path, self.events):
+                _delete(folder.glob(f".{name}.[0-9]*{DRAFT_SUFFIX}"))
 
-    def forget_plan(self) -> None:
-        (self.path / PLAN_FILE).unlink(missing_ok=True)
+    def begin(self) -> None:
+        """Mark the files that follow as a run's own until its record does, so that --resume may replace them."""
+        (self.path / _STARTING_FILE).touch()
 
-    def clear(self) -> None:
-        """Make way for a new run. Files that a run does not write are left alone."""
-        for path in (
-            self.path / RUN_FILE,
-            self.path / WEIGHTS_FILE,
-            self.path / CARD_FILE,
-            *self._checkpoints(),
-        ):
-            path.unlink(missing_ok=True)
-        for events in self.events.glob("events.out.tfevents.*"):
-            events.unlink()
+    def discard(self) -> None:
+        """Empty a replacement that was never finished."""
+        _delete([self.path / RUN_FILE, self.path / PLAN_FILE])  # first, so that half a run is never resumed
+        shutil.rmtree(self.path)
+        self.path.mkdir()
+
+    def take_over(self) -> None:
+        """Move a finished replacement into its place. A move that is cut short can be repeated.
+
+        The old model is whole until READY_FILE appears. The new one is then loaded from here, until its
+        weights go, as the last of its files.
+        """
+        old = RunFolder(self.out)
+        if not (self.path / READY_FILE).exists():
+            _delete(old._training_files() + (old.first_stage.in_the_way(False) if self.holds_plan else []))
+            old._delete_drafts()
+            (self.path / READY_FILE).touch()
+        last = [self.path / name for name in (RUN_FILE, PLAN_FILE, *_MODEL_FILES, READY_FILE)]
+        for path in [path for path in self.path.rglob("*") if path.is_file() and path not in last]:
+            moved = self.out / path.relative_to(self.path)
+            moved.parent.mkdir(parents=True, exist_ok=True)
+            patiently(path.replace, moved)
+        for name in (RUN_FILE, PLAN_FILE):
+            if (self.path / name).exists():
+                options, data = self.load_record(name)
+                here, there = str(self.path.resolve()), str(self.out.resolve())
+                for option in options.keys() & set(CORPUS_LISTS):
+                    options[option] = [given.replace(here, there) for given in options[option]]
+                old.save_record(options, data, name)
+        if (self.path / WEIGHTS_FILE).exists():
+            for name in _MODEL_FILES[:-1]:
+                with replacing(self.out / name) as file:
+                    file.write((self.path / name).read_bytes())
+            patiently((self.path / WEIGHTS_FILE).replace, self.out / WEIGHTS_FILE)
+        _delete(last)
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def finish_take_over(self) -> None:
+        """Repeat a move that was cut short."""
+        if (self.replacement.path / READY_FILE).exists():
+            with RunFolder(self.out).locked():
+                if (self.replacement.path / READY_FILE).exists():  # its own trainer may just have ended it
+                    self.replacement.take_over()
 
     def save_record(self, options: Options, data: dict[str, Any], file: str = RUN_FILE) -> None:
         """Paths are made absolute, so that the run resumes from any working folder."""
@@ -108,6 +182,7 @@ class RunFolder:
         }
         record = {"options": options | paths, "data": data, "folder": str(self.path.resolve())}
         write_json(self.path / file, record)
+        _delete([self.path / _STARTING_FILE])
 
     def load_record(self, file: str = RUN_FILE) -> tuple[Options, dict[str, Any]]:
         """The run's options, and what it knows of its data."""
@@ -138,7 +213,8 @@ class RunFolder:
         """The one before is kept, in case this one is ever damaged."""
         write_tensors(self.path / f"checkpoint-{step}.safetensors", *checkpoint)
         for old in [path for path in self._checkpoints() if _step_of(path) < step][1:]:
-            old.unlink()
+            with suppress(PermissionError):  # a reader holds it, so the next save tries again
+                old.unlink()
 
     def load_checkpoint(self) -> Checkpoint:
         """The last one that is whole."""
@@ -156,6 +232,12 @@ class RunFolder:
         """Newest first."""
         paths = [path for path in self.path.glob("checkpoint-*.safetensors") if _step_of(path) >= 0]
         return sorted(paths, key=_step_of, reverse=True)
+
+
+def _delete(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            patiently(Path.unlink, path)
 
 
 def _step_of(checkpoint: Path) -> int:

@@ -1,12 +1,13 @@
 """What a user asked for: a preset, a config file and flags, and the folder that they point to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from seq2seq.errors import require
+from seq2seq.errors import UserError, require
 from seq2seq.files import user_path
+from seq2seq.inference.card import WEIGHTS_FILE
 from seq2seq.options import own_options
 from seq2seq.training.config import (
     CORPUS_LISTS,
@@ -41,6 +42,14 @@ class Intent:
         name = preset_name or _corpus_name(given)
         folder = RunFolder(user_path(launch.out)) if launch.out else None
         folder = folder or (launch.resume and RunFolder.newest(name)) or RunFolder.unused(name or "starter")
+        if not launch.dry_run:
+            folder.finish_take_over()
+        if launch.resume:
+            folder = folder.to_resume
+        elif launch.overwrite and (folder.in_the_way("monolingual" in given) or folder.to_resume.can_resume):
+            folder = folder.replacement
+        else:  # there is nothing to replace, and what appears meanwhile is not ours to replace
+            launch = replace(launch, overwrite=False)
         if not (name or given.keys() & set(CORPUS_LISTS) or (launch.resume and folder.can_resume)):
             require(
                 not launch.resume,
@@ -61,12 +70,28 @@ class Intent:
         return self.launch.resume and self.folder.holds_run
 
     def refuse_to_overwrite(self) -> None:
-        goes_on = self.launch.resume and self.folder.can_resume
-        require(
-            not self.folder.holds_model or goes_on or self.launch.overwrite or self.launch.dry_run,
-            f"{self.folder.path} already holds a model. Choose another --out, "
-            f"{'go on with --resume, ' if self.folder.can_resume else ''}or replace it with --overwrite.",
-        )
+        folder, launch = self.folder, self.launch
+        if (
+            launch.overwrite
+            or launch.dry_run
+            or (launch.resume and (folder.can_resume or folder.is_starting))
+        ):
+            return
+        found = folder.in_the_way(bool(self.given.get("monolingual"))) or folder.replacement.in_the_way(True)
+        if found:
+            what = "a model" if found[0].name == WEIGHTS_FILE else found[0].relative_to(folder.path)
+            resume = "go on with --resume, " if folder.to_resume.can_resume or folder.is_starting else ""
+            raise UserError(
+                f"{folder.path} already holds {what}. "
+                f"Choose another --out, {resume}or replace it with --overwrite."
+            )
+
+    def claim_folder(self) -> None:
+        """Make the folder ready for a new run's files. The caller holds its lock."""
+        self.refuse_to_overwrite()
+        if self.launch.overwrite:
+            self.folder.discard()
+        self.folder.begin()
 
 
 def _corpus_name(options: Options) -> str | None:

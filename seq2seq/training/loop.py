@@ -1,10 +1,7 @@
 """The training loop. It is the same for a translator and a language model."""
 
-import signal
-import threading
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 
 import torch
@@ -14,6 +11,7 @@ from seq2seq.data.batching import Batches, Plan
 from seq2seq.errors import require
 from seq2seq.training.dashboard.board import Board
 from seq2seq.training.folder import RunFolder
+from seq2seq.training.interruptions import CLOCK, deferred_signals
 from seq2seq.training.learner import Learner
 from seq2seq.training.monitor import Monitor
 from seq2seq.training.schedule import Progress, Schedule
@@ -34,7 +32,7 @@ class Trainer:
         started: float,
         real: Batches | None,
     ) -> None:
-        """`started` is when the command began, by `time.monotonic`. `real` leaves out any synthetic pairs."""
+        """`started` is when the command began, by `CLOCK`. `real` leaves out any synthetic pairs."""
         self.real = real
         self.learner, self.validator, self.folder, self.progress = learner, validator, folder, progress
         self.config, self.team = learner.config, learner.team
@@ -45,9 +43,9 @@ class Trainer:
         self.unreported: list[tuple[torch.Tensor, int]] = []
 
     def run(self) -> int:
-        """Train to the end and return 0; or save, and return the number of the signal that asked to stop."""
+        """Train to the end, or until a signal asks to stop, and save. Returns that signal's number, or 0."""
         progress, schedule = self.progress, self.schedule
-        with _caught_signals() as signals, ExitStack() as stack:
+        with deferred_signals() as signals, ExitStack() as stack:
             self._tick(signals)
             if progress.step == 0:
                 progress.first_seconds = progress.seconds
@@ -57,6 +55,9 @@ class Trainer:
                 spent = schedule.spent(progress) if self.config.budget else None
                 board = Board(self.folder, self.validator.model, self.learner, progress)
                 self.monitor = stack.enter_context(closing(Monitor(board, progress, spent)))
+            if progress.parent_is_best and not progress.best:
+                self._validate_and_save(signals)
+                progress.first_seconds = progress.seconds
             for plan in self._plans():
                 rate = schedule.learning_rate(progress)
                 self.learner.network.dropout.rate = schedule.dropout(progress)
@@ -76,7 +77,8 @@ class Trainer:
                         self._save_weights()
                 if progress.finished or stop:
                     break
-        return 0 if progress.finished else stop
+            stack.close()
+            return self._tick(signals)
 
     def save_checkpoint(self) -> None:
         checkpoint, self.saved_at = (self.learner.state(), asdict(self.progress)), self.progress.seconds
@@ -106,9 +108,7 @@ class Trainer:
 
     def _tick(self, signals: list[int]) -> int:
         """Agree on the time and on any signal, so that all of the team take the same turns."""
-        self.progress.seconds, stop = self.team.largest(
-            time.monotonic() - self.origin, max(signals, default=0)
-        )
+        self.progress.seconds, stop = self.team.largest(CLOCK.now() - self.origin, max(signals, default=0))
         return int(stop)
 
     def _report(self, **scalars: float) -> None:
@@ -133,23 +133,10 @@ class Trainer:
             self.monitor.validated(progress, scores, samples.pages)
         self._tick(signals)
         progress.closing_seconds = progress.seconds - began
-        progress.finished = self.schedule.decay(progress) == 0
+        progress.finished = progress.step > 0 and self.schedule.decay(progress) == 0
         self.save_checkpoint()
 
     def _save_weights(self) -> None:
         self.team.by_leader(lambda: self.validator.model.save_weights(self.folder.path))
         if self.monitor:
             self.monitor.board.saved_weights()
-
-
-@contextmanager
-def _caught_signals() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM are only noted, so that they take effect between two updates."""
-    caught: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.signal(number, lambda n, _: caught.append(n)) for number in numbers}
-    try:
-        yield caught
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 
 from tqdm import tqdm
 
@@ -12,6 +13,8 @@ from seq2seq.training.schedule import Progress
 
 
 class Monitor:
+    """A write to a closed terminal or pipe fails, and that must not keep the run from saving."""
+
     def __init__(self, board: Board, progress: Progress, spent: float | None) -> None:
         """`spent` is the share of the budget that is used up, or None if there is no budget."""
         self.board = board
@@ -34,15 +37,19 @@ class Monitor:
         self.bar.set_postfix_str(
             f"step {progress.step:,}, loss {loss:.2f}, {speed:,.0f} tokens/s", refresh=False
         )
-        self.bar.update(min(spent, 1.0) - self.bar.n)
+        with suppress(OSError):
+            self.bar.update(min(spent, 1.0) - self.bar.n)
 
     def validated(self, progress: Progress, scores: dict[str, float], pages: Pages) -> None:
         self.board.validated(scores, pages)
-        self.bar.write(f"Step {progress.step:,}, epoch {progress.epoch + 1}: {describe(scores)}", sys.stderr)
+        where = f"epoch {progress.epoch + 1}" if progress.step else "before training"
+        with suppress(OSError):
+            self.bar.write(f"Step {progress.step:,}, {where}: {describe(scores)}", sys.stderr)
         self.since = time.perf_counter(), progress.tokens
 
     def close(self) -> None:
-        self.bar.close()
+        with suppress(OSError):
+            self.bar.close()
         self.board.close()
 
 

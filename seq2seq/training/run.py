@@ -2,11 +2,9 @@
 
 import os
 import shlex
-import signal
 import subprocess
 import sys
-import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +18,9 @@ from seq2seq.inference.loading import load
 from seq2seq.inference.translator import Translator
 from seq2seq.training.back_translation import BackTranslation
 from seq2seq.training.config import Options
+from seq2seq.training.folder import RunFolder
 from seq2seq.training.intent import Intent
+from seq2seq.training.interruptions import CLOCK, pass_on
 from seq2seq.training.loop import Trainer
 from seq2seq.training.monitor import describe
 from seq2seq.training.setup import Setup
@@ -34,7 +34,8 @@ def train(preset: str | None = None, **options: Any) -> Translator | LanguageMod
 
     The options are the command's flags, as in `train(source="a.en", target="a.ur", minutes=5)`.
     """
-    folder = run_training(preset, options, time.monotonic())
+    with CLOCK.watching():
+        folder = run_training(preset, options, CLOCK.now())
     return load(folder, device=options.get("device") or "auto") if folder else None
 
 
@@ -42,7 +43,7 @@ def run_training(preset: str | None, options: Options, started: float) -> Path |
     """`started` is when the command began. Returns the run's folder, if this process wrote it."""
     with Team.assembled() as team:
         intent = team.by_leader(lambda: Intent.of(preset, options))
-        folder = intent.folder.path
+        folder = intent.folder
         if team.by_leader(lambda: BackTranslation.is_wanted(intent)):
             final = BackTranslation(intent, team, started).final_run(partial(_train, folder))
             if not final:
@@ -57,11 +58,11 @@ def run_training(preset: str | None, options: Options, started: float) -> Path |
         trainer = _train(folder, setup, started)
         if team.leads:
             _conclude(trainer)
-    return folder if team.leads else None
+    return folder.out if team.leads else None
 
 
-def _train(folder: Path, setup: Setup, started: float) -> Trainer:
-    """Train to the end, or save and exit on a signal. `folder` holds all of the run's stages."""
+def _train(folder: RunFolder, setup: Setup, started: float) -> Trainer:
+    """Train to the end, or save and pass on a signal. `folder` holds all of the run's stages."""
     with ExitStack() as stack:
         trainer = setup.trainer(stack, started)
         if setup.team.leads:
@@ -73,12 +74,13 @@ def _train(folder: Path, setup: Setup, started: float) -> Trainer:
                 "The device ran out of memory. Start again with --overwrite, fewer --batch-tokens "
                 "and, for the same update, more --accumulate."
             ) from None
+        if trainer.progress.finished and setup.folder.path != setup.folder.out:
+            setup.team.by_leader(setup.folder.take_over)
         if stopped_by and setup.team.leads:
-            _explain_stop(trainer, folder)
-    if stopped_by == signal.SIGINT:
-        raise KeyboardInterrupt
+            with suppress(OSError):  # the terminal may be gone
+                _explain_stop(trainer, folder)
     if stopped_by:
-        sys.exit(128 + stopped_by)
+        pass_on(stopped_by)
     return trainer
 
 
@@ -98,17 +100,21 @@ def _introduce(trainer: Trainer) -> None:
     )
 
 
-def _explain_stop(trainer: Trainer, folder: Path) -> None:
-    command = _command("train", "--resume", "--out", str(folder))
+def _explain_stop(trainer: Trainer, folder: RunFolder) -> None:
+    command = _command("train", "--resume", "--out", str(folder.out))
     if trainer.team.size > 1:
         command = "the same torchrun command, and --resume"
     say(f"Saved at step {trainer.progress.step:,}. Go on with: {command}")
+    if folder.path != folder.out and folder.can_resume:
+        say(f"{folder.out} keeps its old model until this run ends. Until then the run is in {folder.path}.")
 
 
 def _conclude(trainer: Trainer) -> None:
-    progress, folder = trainer.progress, str(trainer.folder.path)
+    progress, folder = trainer.progress, str(trainer.folder.out)
     if progress.plateau_step:
         say(f"Validation stopped improving by step {progress.plateau_step:,}. --patience 0 would go on.")
+    if progress.parent_is_best:
+        say("No validation beat the model that this run started from, so that model's weights are kept.")
     print(f"Best in validation: {describe(progress.best)}", *progress.samples, sep="\n")
     if trainer.validator.sources:
         command = _command("translate", "--model", folder, trainer.validator.sources[0])

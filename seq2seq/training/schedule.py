@@ -38,6 +38,8 @@ class Progress:
     """The scores of the weights that are kept."""
     samples: list[str] = field(default_factory=list)
     """Some of their outputs."""
+    parent_is_best: bool = False
+    """Whether they are still the weights of the model that the run started from."""
     lowest_loss: float | None = None
     stale: int = 0
     """Validations since the last improvement."""
@@ -102,13 +104,16 @@ class Schedule:
 
     def record(self, progress: Progress, scores: dict[str, float], merit: str) -> bool:
         """Note a validation, and say whether it is the best by the score named `merit`."""
+        if progress.step == 0:  # a parent's loss must not use up the patience of a run that dips at first
+            progress.best = scores
+            return True
         sign = -1 if merit == "loss" else 1
         gain = sign * (scores[merit] - progress.best[merit]) if progress.best else math.inf
         lower_loss = progress.lowest_loss is None or scores["loss"] < progress.lowest_loss
         progress.stale = 0 if lower_loss or gain > 0 else progress.stale + 1
-        is_best = gain >= 0
+        is_best = gain > 0 or (gain == 0 and not progress.parent_is_best)
         if is_best:
-            progress.best = scores
+            progress.best, progress.parent_is_best = scores, False
         if lower_loss:
             progress.lowest_loss = scores["loss"]
         if 0 < self.config.patience <= progress.stale and not progress.plateau_step:

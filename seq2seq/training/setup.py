@@ -12,7 +12,7 @@ from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import require
 from seq2seq.files import user_path
 from seq2seq.inference.card import Card, damaged
-from seq2seq.inference.saved import SavedModel
+from seq2seq.inference.saved import SavedModel, using_threads
 from seq2seq.kernels import hardware
 from seq2seq.training import parents, recipe, resuming
 from seq2seq.training.config import Options, RunConfig, layered
@@ -37,7 +37,7 @@ class Setup:
         tokenizer = team.by_leader(self._tokenizer_to_reuse)
         options = layered(intent.preset.options, self._inherited(tokenizer), intent.given)
         self.config = RunConfig.of(options)
-        self.device = team.own_device(hardware.choose_device(self.config.training.device))
+        self.device = hardware.choose_device(team.own_device(self.config.training.device))
         require(
             not (self.config.corpus.both_directions and tokenizer) or (tokenizer and tokenizer.is_two_way),
             "The reused vocabulary writes one language, and --both-directions and --monolingual need both. "
@@ -51,8 +51,9 @@ class Setup:
             self.corpus.train.source or not from_translator,
             "--init-from names a translator, but this corpus is for a language model.",
         )
-        self.fine_tunes = from_translator and bool(intent.launch.init_from)
-        self.config = recipe.resolved(options, self.corpus.train, self.device, self.fine_tunes)
+        fine_tunes = from_translator and bool(intent.launch.init_from)
+        with self._on_device():
+            self.config = recipe.resolved(options, self.corpus.train, self.device, fine_tunes)
 
     def trainer(self, stack: ExitStack, started: float) -> Trainer:
         """The folder stays locked until the stack closes."""
@@ -61,9 +62,8 @@ class Setup:
         if self.resumes:
             resuming.refuse_changed_data(data, self.saved_data, str(self.folder.path))
         team.by_leader(lambda: self._claim_folder(stack))
-        hardware.tune_memory()
-        if config.training.threads:
-            torch.set_num_threads(config.training.threads)
+        stack.enter_context(self._on_device())
+        stack.enter_context(using_threads(config.training.threads))
 
         model = self._model()
         model.network.to(self.device).train()
@@ -72,23 +72,27 @@ class Setup:
         learner = Learner(model.network, Batches(self.corpus.train, *cutting), config.training, team)
         real = Batches(self.corpus.real, *cutting) if self.corpus.report.synthetic.used else None
         validator = Validator(model, self.corpus, config.training.precision)
-        trainer = Trainer(learner, validator, self.folder, self._progress(learner), started, real)
+        trainer = Trainer(learner, validator, self.folder, self._progress(learner, model), started, real)
         if not self.resumes:
-            team.by_leader(lambda: self.folder.begin(model))
+            team.by_leader(lambda: model.tokenizer.save(self.folder.path))
+            team.by_leader(lambda: model.card.save(self.folder.path))
         elif trainer.progress.best and not team.by_leader(self.folder.has_whole_weights):
             trainer.replace_lost_weights()
         trainer.save_checkpoint()  # before the record, so that a run with a record can always resume
         team.by_leader(lambda: self.folder.save_record(config.options(), data))
         return trainer
 
+    def _on_device(self) -> torch.cuda.device:
+        """Makes the run's GPU, if it has one, the current one for a block."""
+        return torch.cuda.device(self.device if self.device.type == "cuda" else -1)
+
     def _claim_folder(self, stack: ExitStack) -> None:
         stack.enter_context(self.folder.locked())
         require(
             self.intent.resumes == self.resumes, f"A run has just begun in {self.folder.path}. Try again."
         )
-        self.intent.refuse_to_overwrite()
-        if self.intent.launch.overwrite:
-            self.folder.forget_plan()
+        if not self.resumes:
+            self.intent.claim_folder()
         if self.intent.launch.resume and not self.folder.can_resume:
             say(f"{self.folder.path} has nothing to resume yet, so the run starts from its beginning.")
 
@@ -139,8 +143,7 @@ class Setup:
             self.config.model, self.corpus.real, self.corpus.tokenizer, self.intent.preset.note, both
         )
         if self.parent and self.parent.card.kind == card.kind:
-            model = parents.continued(self.parent, card)
-            return parents.acquainted(model, self.corpus.real) if self.fine_tunes else model
+            return parents.continued(self.parent, card)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config.training.seed)
             model = SavedModel.untrained(card, self.corpus.tokenizer)
@@ -153,8 +156,8 @@ class Setup:
                 start_from_language_model(model.network, self.parent.network, self.corpus.real)
         return model
 
-    def _progress(self, learner: Learner) -> Progress:
-        progress = Progress()
+    def _progress(self, learner: Learner, model: SavedModel) -> Progress:
+        progress = Progress(parent_is_best=bool(self.parent and self.parent.card.kind == model.card.kind))
         if self.resumes:
             tensors, facts = self.team.by_leader(self.folder.load_checkpoint)
             try:

@@ -1,7 +1,6 @@
 """The synthetic pairs of a run: two aligned text files, of which the sources grow batch by batch."""
 
 import sys
-import time
 from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
@@ -13,13 +12,15 @@ from seq2seq.data.lines import read_lines
 from seq2seq.data.parts import in_batches
 from seq2seq.files import replacing
 from seq2seq.inference.translator import Translator
+from seq2seq.training.folder import SYNTHETIC_FILES
+from seq2seq.training.interruptions import CLOCK
 
 _BATCH_CHARACTERS = 50_000
 
 
 class SyntheticPairs:
     def __init__(self, folder: Path) -> None:
-        self.source, self.target = folder / "synthetic-source.txt", folder / "synthetic-target.txt"
+        self.source, self.target = (folder / name for name in SYNTHETIC_FILES)
 
     def begin(self, targets: Iterable[str]) -> None:
         self._write_targets(targets)
@@ -31,7 +32,7 @@ class SyntheticPairs:
         bar = tqdm(desc="Back-translating", total=total, initial=done, unit=" sentences", file=sys.stderr)
         with bar, self.source.open("ab") as file:
             for batch in in_batches(islice(read_lines(self.target), done, None), _BATCH_CHARACTERS):
-                if done and deadline and time.monotonic() > deadline:
+                if done and deadline and CLOCK.now() > deadline:
                     break
                 # Sampled sources help only where the reverse model is strong (Edunov et al. 2018).
                 file.write(

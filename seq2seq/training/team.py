@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from seq2seq.errors import UserError
+from seq2seq.errors import UserError, require
 
 T = TypeVar("T")
 
@@ -33,12 +33,14 @@ class Team:
         finally:
             dist.destroy_process_group()
 
-    def own_device(self, device: torch.device) -> torch.device:
-        if device.type == "cuda":
-            shared = self.size > 1
-            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) if shared else device.index or 0)
-            torch.cuda.set_device(device)
-        return device
+    def own_device(self, name: str) -> str:
+        """The name of this process's device. Each of several has its own GPU, and touches no other."""
+        if self.size == 1 or name.split(":")[0] not in ("auto", "cuda") or not torch.cuda.is_available():
+            return name
+        rank, cards = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+        require(rank < cards, f"There are more processes than the {cards} GPU(s). Lower --nproc-per-node.")
+        torch.cuda.set_device(rank)
+        return f"cuda:{rank}"
 
     def in_parallel(self, network: nn.Module) -> nn.Module:
         return nn.parallel.DistributedDataParallel(network) if self.size > 1 else network

@@ -2,22 +2,19 @@
 
 from pathlib import Path
 
-from seq2seq.files import DRAFT_SUFFIX, replacing
+from seq2seq.files import replacing
 from seq2seq.inference.saved import SavedModel
 from seq2seq.training.dashboard.markup import directed
+from seq2seq.training.folder import PROJECTOR_FILES
 
-_CONFIG, _VECTORS, _LABELS = "projector_config.pbtxt", "embedding.bytes", "embedding_labels.tsv"
+_CONFIG, _VECTORS, _LABELS = PROJECTOR_FILES
 
 
 class Projector:
     """SummaryWriter.add_embedding would write a new folder each time, and take seconds to spell E out."""
 
-    def __init__(self, folder: Path, model: SavedModel, fresh: bool) -> None:
-        """`fresh` says that what is in the folder belongs to another run."""
+    def __init__(self, folder: Path, model: SavedModel) -> None:
         self.folder, self.model = folder, model
-        stale = [folder / name for name in (_CONFIG, _VECTORS, _LABELS) if fresh]
-        for path in (*stale, *folder.glob(f".*{DRAFT_SUFFIX}")):
-            path.unlink(missing_ok=True)
 
     def show(self, step: int) -> None:
         vectors = self.model.network.embedding.weight.detach().float().cpu().numpy()
