@@ -86,7 +86,7 @@ class LaunchConfig:
     resume: bool = False
     """Go on with the run in --out (by default the newest). A new budget extends it."""
     overwrite: bool = False
-    """Replace the run that is in --out."""
+    """Replace the run that is in --out, once the new one has ended."""
     init_from: str | None = None
     """Start from another model's sizes, tokenizer and weights. A language model can start a translator."""
     tokenizer_from: str | None = None

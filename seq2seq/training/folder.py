@@ -84,7 +84,7 @@ class RunFolder:
         return (self.path / _STARTING_FILE).exists()
 
     def in_the_way(self, stages: bool) -> list[Path]:
-        """The files here that a new run would replace or delete. With `stages`, a run that back-translates."""
+        """The files here that a new run would replace or delete; with `stages`, one that back-translates."""
         paths = [self.path / name for name in _MODEL_FILES[::-1]] + self._training_files()
         if stages:
             paths += [*(self.path / name for name in SYNTHETIC_FILES), *self.first_stage.in_the_way(False)]
@@ -126,7 +126,7 @@ class RunFolder:
                 _delete(folder.glob(f".{name}.[0-9]*{DRAFT_SUFFIX}"))
 
     def begin(self) -> None:
-        """Mark the files that follow as a run's own until its record does, so that --resume may replace them."""
+        """Mark the next files as a run's own until its record does, so that --resume may replace them."""
         (self.path / _STARTING_FILE).touch()
 
     def discard(self) -> None:

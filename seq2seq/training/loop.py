@@ -77,7 +77,7 @@ class Trainer:
                         self._save_weights()
                 if progress.finished or stop:
                     break
-            stack.close()
+            stack.close()  # first, so that a signal that comes meanwhile is not lost
             return self._tick(signals)
 
     def save_checkpoint(self) -> None:

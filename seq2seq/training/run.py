@@ -36,7 +36,8 @@ def train(preset: str | None = None, **options: Any) -> Translator | LanguageMod
     """
     with CLOCK.watching():
         folder = run_training(preset, options, CLOCK.now())
-    return load(folder, device=options.get("device") or "auto") if folder else None
+    device, threads = options.get("device") or "auto", options.get("threads")
+    return load(folder, device=device, threads=threads) if folder else None
 
 
 def run_training(preset: str | None, options: Options, started: float) -> Path | None:

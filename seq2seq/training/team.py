@@ -1,6 +1,9 @@
 """The processes that train one run together under torchrun. Alone, each call here costs nothing."""
 
+import gc
+import importlib
 import os
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -20,17 +23,27 @@ class Team:
         self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if together else (0, 1)
         self.leads = self.rank == 0
         """Whether this process writes the run's folder and speaks to the user."""
+        self._wrapped: nn.Module | None = None
 
     @staticmethod
     @contextmanager
     def assembled() -> Iterator["Team"]:
+        """The process group's threads end only with the last reference to it, so none may outlive this block.
+
+        A thread that frees its last tensor while Python is exiting aborts the process.
+        """
         if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
             yield Team()
             return
+        # Imported later, as DDP would, this module keeps the group in its default arguments.
+        importlib.import_module("torch.distributed.nn")
         dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+        team = Team()
         try:
-            yield Team()
+            yield team
         finally:
+            team._wrapped = None
+            gc.collect()
             dist.destroy_process_group()
 
     def own_device(self, name: str) -> str:
@@ -43,7 +56,10 @@ class Team:
         return f"cuda:{rank}"
 
     def in_parallel(self, network: nn.Module) -> nn.Module:
-        return nn.parallel.DistributedDataParallel(network) if self.size > 1 else network
+        if self.size == 1:
+            return network
+        self._wrapped = nn.parallel.DistributedDataParallel(network)
+        return weakref.proxy(self._wrapped)  # it refers to the process group, and a trainer outlives the team
 
     def largest(self, *values: float) -> list[float]:
         """Each value's maximum over the team. It goes by the CPU, so a GPU's queue is not waited for."""

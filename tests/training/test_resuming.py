@@ -193,10 +193,20 @@ def test_resuming_nothing_is_refused(tmp_path):
         seq2seq.train(resume=True, out=tmp_path)
 
 
+# A process group's thread that is still there when Python exits aborts the process, now and then.
+COUNTING_THREADS = """
+import atexit, pathlib, runpy, sys
+names = lambda: [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+atexit.register(lambda: print(f"[{sum('gloo_runloop' in name for name in names())} threads left]", end=""))
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+
+
 def two_processes(command, **options):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    words = [sys.executable, *launcher, *command("train", **options)[1:]]
+    each = ["--no-python", sys.executable, "-c", COUNTING_THREADS, *command("train", **options)[1:]]
+    words = [sys.executable, *launcher, *each]
     return subprocess.Popen(words, env=os.environ | loopback, stdout=subprocess.PIPE, text=True)
 
 
@@ -242,9 +252,9 @@ def test_two_processes_stop_on_ctrl_c_resume_and_end_together_on_time(toy_text, 
     process = two_processes(command, **options, steps=10**6, out=tmp_path)
     wait_for_step(process, tmp_path, 10)
     process.send_signal(signal.SIGINT)
-    process.communicate(timeout=60)
+    assert process.communicate(timeout=60)[0].count("[0 threads left]") == 2
     stopped_at = step_of(tmp_path)
     process = two_processes(command, resume=True, minutes=0.1, out=tmp_path)
-    process.communicate(timeout=120)
+    assert process.communicate(timeout=120)[0].count("[0 threads left]") == 2
     assert process.returncode == 0 and step_of(tmp_path) > stopped_at >= 10
     assert RunFolder(tmp_path).load_checkpoint()[1]["finished"]
