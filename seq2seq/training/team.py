@@ -6,7 +6,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -59,7 +59,8 @@ class Team:
         if self.size == 1:
             return network
         self._wrapped = nn.parallel.DistributedDataParallel(network)
-        return weakref.proxy(self._wrapped)  # it refers to the process group, and a trainer outlives the team
+        # The wrapper refers to the process group, and a trainer outlives its team.
+        return cast(nn.Module, weakref.proxy(self._wrapped))
 
     def largest(self, *values: float) -> list[float]:
         """Each value's maximum over the team. It goes by the CPU, so a GPU's queue is not waited for."""
