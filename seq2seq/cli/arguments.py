@@ -7,15 +7,18 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import tyro
 
+from seq2seq.cli.main import tune_process
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.errors import flag, require, say
 from seq2seq.files import user_path
-from seq2seq.inference.card import Card, Kind, newest_model
 from seq2seq.inference.config import RuntimeConfig
+
+if TYPE_CHECKING:
+    from seq2seq.checkpoint import Kind
 
 T = TypeVar("T")
 
@@ -66,17 +69,19 @@ class ModelOptions:
     decoding: DecodingConfig = DecodingConfig()
     runtime: RuntimeConfig = RuntimeConfig()
 
-    def load(self, kind: Kind) -> Any:
-        folders = [user_path(folder) for folder in self.model] or [newest_model(kind)]
-        card = Card.load(folders[0])
-        cure = (
-            "translate, or evaluate --source" if card.kind == "translator" else "generate, or evaluate --text"
-        )
-        require(card.kind == kind, f"{folders[0]} is a {card.kind}, not a {kind}. Use it with {cure}.")
+    def load(self, kind: "Kind") -> Any:
         with quick_imports():
+            from seq2seq.checkpoint import ModelInfo, newest_model
             from seq2seq.inference.loading import load
+        tune_process(self.runtime.threads)
+        folders = [user_path(folder) for folder in self.model] or [newest_model(kind)]
+        info = ModelInfo.load(folders[0])
+        cure = (
+            "translate, or evaluate --source" if info.kind == "translator" else "generate, or evaluate --text"
+        )
+        require(info.kind == kind, f"{folders[0]} is a {info.kind}, not a {kind}. Use it with {cure}.")
         model = load(folders, amateur=self.amateur, **asdict(self.runtime))
         say(
-            f"Using {', '.join(map(str, folders))} ({model.precision} on {model.device}). {card.note}".strip()
+            f"Using {', '.join(map(str, folders))} ({model.precision} on {model.device}). {info.note}".strip()
         )
         return model

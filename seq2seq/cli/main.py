@@ -5,7 +5,6 @@ import io
 import os
 import sys
 import time
-import warnings
 
 from seq2seq.errors import UserError, say
 
@@ -38,13 +37,11 @@ def tune_process(threads: int | None = None) -> None:
     """Apply the settings that hold for a whole process, which the library leaves to its host."""
     import torch
 
-    from seq2seq.kernels import hardware
+    from seq2seq.kernels.device import tune_memory
 
-    hardware.tune_memory()
+    tune_memory()
     if threads:
         torch.set_num_threads(threads)
-    # cuDNN copies the weights into one buffer, which costs little beside casting them.
-    warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
 
 def run(command: str, arguments: list[str] | None = None) -> None:

@@ -9,9 +9,9 @@ from typing import get_args
 import tyro
 
 from seq2seq.cli.arguments import parse, quick_imports
+from seq2seq.cli.main import tune_process
 from seq2seq.errors import UserError, require, say
 from seq2seq.files import user_path
-from seq2seq.inference.card import CHECKPOINTS, Card, Kind, newest_model
 from seq2seq.inference.config import RuntimeConfig
 from seq2seq.server.config import ServerConfig
 
@@ -35,20 +35,22 @@ def main(arguments: list[str]) -> None:
         'Serving needs the extra "serve". In a clone, run: pip install -e ".[serve]". '
         'From git, run: pip install "rnn-seq2seq[serve] @ git+URL".',
     )
-    folders = [user_path(folder) for folder in options.model] or _newest_of_each_kind()
-    cards = [Card.load(folder) for folder in folders]
     with quick_imports():
+        from seq2seq.checkpoint import ModelInfo
         from seq2seq.inference.loading import load
         from seq2seq.server.listening import Listener
         from seq2seq.server.models import Models
         from seq2seq.server.worker import MODEL_THREAD
+    tune_process(options.runtime.threads)
+    folders = [user_path(folder) for folder in options.model] or _newest_of_each_kind()
+    infos = [ModelInfo.load(folder) for folder in folders]
     listener = Listener(options.server)
     loaded = []
-    for folder, card in zip(folders, cards, strict=True):
-        runtime = options.runtime if card.kind == "translator" else replace(options.runtime, to=None)
+    for folder, info in zip(folders, infos, strict=True):
+        runtime = options.runtime if info.kind == "translator" else replace(options.runtime, to=None)
         model = MODEL_THREAD.submit(load, folder, **asdict(runtime)).result()
         loaded.append((folder, model))
-        say(f"Using {folder}, a {card.kind} ({model.precision} on {model.device}). {card.note}".strip())
+        say(f"Using {folder}, a {info.kind} ({model.precision} on {model.device}). {info.note}".strip())
     if not listener.on_loopback:
         say("This address is open to other machines, and the server has no login.")
     server = listener.server(Models(loaded))
@@ -57,6 +59,8 @@ def main(arguments: list[str]) -> None:
 
 
 def _newest_of_each_kind() -> list[Path]:
+    from seq2seq.checkpoint import CHECKPOINTS, Kind, newest_model
+
     folders = []
     for kind in get_args(Kind):
         with suppress(UserError):  # one kind is enough

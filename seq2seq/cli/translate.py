@@ -34,7 +34,7 @@ class Translate(ModelOptions):
     glossary: str | None = None
     """A file of source term, tab, target term. Where the source holds a term, the output holds its target."""
     verbatim: bool = True
-    """Bring names, numbers, addresses and markup through as they are written."""
+    """Bring addresses, format fields, code, long numbers and markup through as they are typed."""
 
 
 def main(arguments: list[str]) -> None:
@@ -64,7 +64,7 @@ def _warning_of_unseen_words(lines: Iterable[list[str]], model: "Translator") ->
         numbers = [number for number, share in enumerate(shares, done + 1) if share > 0.5]
         for number in numbers[: max(0, _NAMED_LINES - unfamiliar)]:
             warning = f"Line {number} is mostly words that this model never saw: expect a poor translation."
-            say(f"{warning} {model.card.note}".strip())
+            say(f"{warning} {model.info.note}".strip())
         unfamiliar, done = unfamiliar + len(numbers), done + len(chunk)
         yield chunk
     if unfamiliar > _NAMED_LINES:

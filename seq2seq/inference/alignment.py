@@ -23,14 +23,14 @@ class Alignment:
 
 def alignment(translator: Translator, sentence: Sentence, rank: int = 0) -> Alignment:
     """The alignment of a sentence's best output, or of a later one."""
-    tokenizer, task, output = translator.tokenizer, sentence.task, sentence.outputs[rank]
-    prefix, tag = task.request.prefix, len(translator.tag)
-    written = translator.written(task, output)
+    tokenizer, request, output = translator.tokenizer, sentence.request, sentence.outputs[rank]
+    prefix, tag = request.prefix, len(translator.tag)
+    written = translator.written(request, output)
     log_probs = [0.0] * len(prefix) + output.log_probs
-    _, source_words = words_of(tokenizer, task.source[tag:])
+    _, source_words = words_of(tokenizer, request.source[tag:])
     spans, words = words_of(tokenizer, written)
     network = translator.members[0].network
-    (weights,) = word_attention(network, tokenizer, [(task.source, written)], tag, translator.device)
+    (weights,) = word_attention(network, tokenizer, [(request.source, written)], tag, translator.device)
     return Alignment(
         list(map(sentence.restored, source_words)),
         list(map(sentence.restored, words)),

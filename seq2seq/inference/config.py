@@ -22,6 +22,10 @@ class RuntimeConfig:
     """CPU threads. By default, one for each core."""
     to: str | None = None
     """The language to translate into. By default a two-way model finds each line's direction."""
+    cell: str | None = None
+    """FILE.py:CLASS, for a model that was trained with your own cell."""
+    attention_type: str | None = None
+    """FILE.py:CLASS, for a model that was trained with your own attention."""
 
     def __post_init__(self) -> None:
         check_fields(self)

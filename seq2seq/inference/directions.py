@@ -19,7 +19,7 @@ class TwoWayTranslator(Translator):
     @cached_property
     def directions(self) -> list[Translator]:
         forward, reverse = (Translator(self.members, self.amateur, self.precision) for _ in range(2))
-        reverse.card, reverse.tokenizer, reverse.tag = self.card.turned(), self.tokenizer.turned, TURNED_TAG
+        reverse.info, reverse.tokenizer, reverse.tag = self.info.turned(), self.tokenizer.turned, TURNED_TAG
         return [forward, reverse]
 
     def direction_of(self, text: str, to: str | None = None) -> Translator:

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from seq2seq.checkpoint import SavedModel
 from seq2seq.errors import UserError, require
 from seq2seq.files import user_path
 from seq2seq.inference.config import RuntimeConfig
 from seq2seq.inference.directions import TwoWayTranslator
 from seq2seq.inference.language_model import LanguageModel
-from seq2seq.inference.saved import SavedModel
 from seq2seq.inference.translator import Translator
-from seq2seq.kernels.device import choose_device, decoding_precision, tune_memory
+from seq2seq.kernels.device import choose_device, decoding_precision
+from seq2seq.model.custom import import_classes
 from seq2seq.options import refuse_unknown
 
 Folder = str | Path
@@ -22,32 +23,33 @@ def load(
 ) -> Translator | LanguageModel:
     """Open a model, or several as an ensemble. With an amateur, decoding is contrastive.
 
-    The options are those of `RuntimeConfig`: device, precision, threads and to.
+    The options are those of `RuntimeConfig`: device, precision, threads, to, cell and attention_type.
     """
     refuse_unknown(options, RuntimeConfig)
+    options, classes = import_classes(options)
     runtime = RuntimeConfig(**options)
     experts = [folders] if isinstance(folders, Folder) else list(folders)
     require(experts, "Name at least one model folder.")
     paths = [user_path(folder) for folder in ([*experts, amateur] if amateur else experts)]
-    models = [SavedModel.load(path) for path in paths]
+    models = [SavedModel.load(path, classes) for path in paths]
     for path, model in zip(paths[1:], models[1:], strict=True):
         require(
-            model.card.kind == models[0].card.kind,
-            f"{paths[0]} is a {models[0].card.kind} and {path} is a {model.card.kind}. Use one kind.",
+            model.info.kind == models[0].info.kind,
+            f"{paths[0]} is a {models[0].info.kind} and {path} is a {model.info.kind}. Use one kind.",
         )
         require(
-            model.card.both_directions == models[0].card.both_directions,
+            model.info.both_directions == models[0].info.both_directions,
             f"Only one of {paths[0]} and {path} translates in both directions. Use models that are alike.",
         )
         require(
             model.tokenizer.fingerprint == models[0].tokenizer.fingerprint,
             f"{path} has another vocabulary than {paths[0]}. Train it with --tokenizer-from {paths[0]}.",
         )
-    device = hardware.choose_device(runtime.device)
+    device = choose_device(runtime.device)
     for model in models:
         model.network.to(device).eval()
         model.threads = runtime.threads
-    precision = hardware.decoding_precision(runtime.precision, device)
+    precision = decoding_precision(runtime.precision, device)
     loaded = text_model(models[: len(experts)], models[-1] if amateur else None, precision)
     if not runtime.to:
         return loaded
@@ -59,7 +61,7 @@ def load(
 def text_model(
     members: list[SavedModel], amateur: SavedModel | None, precision: str
 ) -> Translator | LanguageModel:
-    card = members[0].card
-    if card.kind != "translator":
+    info = members[0].info
+    if info.kind != "translator":
         return LanguageModel(members, amateur, precision)
-    return (TwoWayTranslator if card.both_directions else Translator)(members, amateur, precision)
+    return (TwoWayTranslator if info.both_directions else Translator)(members, amateur, precision)

@@ -13,6 +13,7 @@ import fastchrf
 import numpy as np
 import torch
 
+from seq2seq.checkpoint import SavedModel
 from seq2seq.data.batching import Batches, in_memory, padded_source
 from seq2seq.data.examples import Examples
 from seq2seq.decoding.config import DecodingConfig
@@ -21,7 +22,7 @@ from seq2seq.decoding.ensemble import Ensemble, ExpertMinusAmateur
 from seq2seq.decoding.search import Hypothesis, OnChoice, Request
 from seq2seq.decoding.trace import Distribution, replay
 from seq2seq.errors import require
-from seq2seq.inference.saved import SavedModel
+from seq2seq.kernels.device import using_threads
 from seq2seq.model.seq2seq import BoundNetwork, Carried, Seq2Seq
 from seq2seq.options import refuse_unknown
 from seq2seq.tokens import EOS
@@ -56,23 +57,13 @@ class Output:
     """Under exact search, whether nothing can score higher."""
 
 
-@dataclass(frozen=True)
-class Task:
-    """One search."""
-
-    request: Request
-    source: Sequence[int] = ()
-    lead: str = ""
-    """The text that comes before this task's in a stream."""
-
-
 class TextModel:
     defaults: ClassVar[DecodingConfig]
 
     def __init__(self, members: Sequence[SavedModel], amateur: SavedModel | None, precision: str) -> None:
         """Several members make an ensemble."""
         self.members, self.amateur, self.precision = members, amateur, precision
-        self.card, self.tokenizer = members[0].card, members[0].tokenizer
+        self.info, self.tokenizer = members[0].info, members[0].tokenizer
         self.device = members[0].network.embedding.weight.device
         self._writes_unknown = self.tokenizer.kind == "word"
 
@@ -85,9 +76,9 @@ class TextModel:
         """The ids of an output's tokens."""
         return [self.id_of[piece] for piece in output.tokens]
 
-    def written(self, task: Task, output: Output) -> list[int]:
+    def written(self, request: Request, output: Output) -> list[int]:
         """What the decoder was fed after sos: the prefix, and the output without its eos."""
-        return [*task.request.prefix, *(token for token in self.ids(output) if token != EOS)]
+        return [*request.prefix, *(token for token in self.ids(output) if token != EOS)]
 
     def decoding_network(self, model: SavedModel) -> Seq2Seq:
         return model.in_int8 if self.precision == "int8" else model.network
@@ -97,60 +88,79 @@ class TextModel:
         """Each token's id, by its name."""
         return {piece: token for token, piece in enumerate(self.tokenizer.pieces(range(self.tokenizer.size)))}
 
-    def watched(self, task: Task, config: DecodingConfig, on_choice: OnChoice) -> list[Output]:
-        """One task's outputs, with each step of its search passed to `on_choice`."""
-        return self._search([task], config, None, on_choice)[0]
+    def watched(self, request: Request, config: DecodingConfig, on_choice: OnChoice) -> list[Output]:
+        """One request's outputs, with each step of its search passed to `on_choice`."""
+        return self._search([request], config, None, on_choice)[0]
 
     @torch.inference_mode()
-    def distributions(self, task: Task, config: DecodingConfig, output: Output) -> list[Distribution]:
-        """What each token of a task's output was chosen from."""
-        stepper, tokens = self._stepper([task], config), self.ids(output)
+    def distributions(self, request: Request, config: DecodingConfig, output: Output) -> list[Distribution]:
+        """What each token of a request's output was chosen from."""
+        stepper, tokens = self._stepper([request], config), self.ids(output)
         return replay(
-            stepper, task.request, config, tokens, self.tokenizer.pieces, self.device, self._writes_unknown
+            stepper, request, config, tokens, self.tokenizer.pieces, self.device, self._writes_unknown
         )
 
     def _search(
         self,
-        tasks: list[Task],
+        requests: list[Request],
         config: DecodingConfig,
         on_text: OnText | None,
         on_choice: OnChoice | None = None,
+        banned: Sequence[int] = (),
     ) -> list[list[Output]]:
-        """Each task's outputs. Tasks of like length run together, or one by one if their text streams."""
-        outputs: list[list[Output]] = [[] for _ in tasks]
-        for batch in ([i] for i in range(len(tasks))) if on_text else self._batches(tasks, config):
-            chosen = [tasks[i] for i in batch]
-            with torch.inference_mode():
+        """Each request's outputs. Tasks of like length run together, or one by one if their text streams."""
+        outputs: list[list[Output]] = [[] for _ in requests]
+        for batch in ([i] for i in range(len(requests))) if on_text else self._batches(requests, config):
+            chosen = [requests[i] for i in batch]
+            with torch.inference_mode(), using_threads(self.members[0].threads):
                 results = decode(
                     self._stepper(chosen, config),
-                    [task.request for task in chosen],
+                    chosen,
                     config,
                     device=self.device,
                     utility=self._pairwise_chrf,
                     on_token=self._streamer(chosen[0], on_text) if on_text else None,
                     on_choice=on_choice,
                     allow_unknown=self._writes_unknown,
+                    banned=banned,
                 )
             for i, hypotheses in zip(batch, results, strict=True):
-                outputs[i] = [self._output(tasks[i].request, hypothesis) for hypothesis in hypotheses]
+                outputs[i] = [self._output(requests[i], hypothesis) for hypothesis in hypotheses]
+        empty = [i for i, own in enumerate(outputs) if requests[i].source and not all(o.text for o in own)]
+        if empty and not (banned or on_choice):  # a translation of nothing but spaces or half a character
+            again = self._search([requests[i] for i in empty], config, on_text, banned=self._blank_tokens)
+            for i, others in zip(empty, again, strict=True):
+                unused = (other for other in others if other not in outputs[i])
+                outputs[i] = [output if output.text else next(unused, others[0]) for output in outputs[i]]
         return outputs
 
-    def _batches(self, tasks: list[Task], config: DecodingConfig) -> Iterator[list[int]]:
+    @cached_property
+    def _blank_tokens(self) -> list[int]:
+        """Those that write nothing on their own."""
+        tokens = range(EOS + 1, self.tokenizer.output_size)
+        texts = self.tokenizer.decode([token] for token in tokens)
+        return [token for token, text in zip(tokens, texts, strict=True) if not text]
+
+    def _batches(self, requests: list[Request], config: DecodingConfig) -> Iterator[list[int]]:
         rows = _GPU_ROWS if self.device.type == "cuda" else _CPU_ROWS
         rows = min(rows, rows * _SCORES_PER_ROW // self.tokenizer.output_size)
-        lengths = [len(task.source) + len(task.request.prefix) for task in tasks]
-        order, start = sorted(range(len(tasks)), key=lambda i: -lengths[i]), 0
+        lengths = [len(request.source) + len(request.prefix) for request in requests]
+        order, start = sorted(range(len(requests)), key=lambda i: -lengths[i]), 0
         while start < len(order):
             by_length = rows * _SOURCE_TOKENS_PER_ROW // (lengths[order[start]] + 1)
             count = max(1, min(rows // config.width, by_length))
             yield order[start : start + count]
             start += count
 
-    def _stepper(self, tasks: list[Task], config: DecodingConfig) -> Stepper:
-        source = padded_source([task.source for task in tasks]).to(self.device) if tasks[0].source else None
+    def _stepper(self, requests: list[Request], config: DecodingConfig) -> Stepper:
+        source = (
+            padded_source([request.source for request in requests]).to(self.device)
+            if requests[0].source
+            else None
+        )
 
         def bind(model: SavedModel) -> Stepper:
-            return BoundNetwork(self.decoding_network(model), source, len(tasks))
+            return BoundNetwork(self.decoding_network(model), source, len(requests))
 
         steppers = [bind(member) for member in self.members]
         expert = Ensemble(steppers) if len(steppers) > 1 else steppers[0]
@@ -173,11 +183,11 @@ class TextModel:
 
         return np.block([[chrf(rows, columns) for columns in blocks] for rows in blocks])
 
-    def _streamer(self, task: Task, on_text: OnText) -> Callable[[int, int], None]:
+    def _streamer(self, request: Request, on_text: OnText) -> Callable[[int, int], None]:
         """A token may be half a character, so the text is decoded again and only what is new is passed on."""
-        tokens = list(task.request.prefix)
+        tokens = list(request.prefix)
         (shown,) = self.tokenizer.decode([tokens])
-        on_text(task.lead + shown)
+        on_text(shown)
 
         def on_token(_: int, token: int) -> None:
             nonlocal shown
@@ -194,7 +204,7 @@ class TextModel:
     def forced_log_probs(self, examples: Examples) -> list[np.ndarray]:
         """The log-probability of each target's tokens and eos, under teacher forcing and never in int8."""
         require(not self.amateur, "An expert minus an amateur gives no probabilities. Leave out --amateur.")
-        batches = Batches(examples, _SCORED_TOKENS, self.card.model.window, self.card.model.carry_state)
+        batches = Batches(examples, _SCORED_TOKENS, self.info.model.window, self.info.model.carry_state)
         log_probs = np.zeros(batches.tokens)
         states: Sequence[Carried] = [()] * len(self.members)
         for plan in batches.plan():
@@ -204,7 +214,8 @@ class TextModel:
                 member.network.log_probs(batch.to(self.device), state)
                 for member, state in zip(self.members, states, strict=True)
             )
-            each, states = zip(*results, strict=True)
+            with using_threads(self.members[0].threads):
+                each, states = zip(*results, strict=True)
             mean = torch.stack(each).logsumexp(0) - math.log(len(each))
             log_probs[plan.starts[row] + time] = mean.cpu().numpy()
         return np.split(log_probs, batches.target.bounds[1:])[:-1]

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from seq2seq.decoding.beam import length_divisor
 from seq2seq.decoding.config import DecodingConfig
+from seq2seq.decoding.search import Request
 from seq2seq.decoding.trace import Distribution, Fate, Tree
-from seq2seq.inference.text_model import Output, Task, TextModel, pause
+from seq2seq.inference.text_model import Output, TextModel, pause
 
 _MISSES = 3
 
@@ -36,17 +37,17 @@ class Token:
 
 
 def beam_tree(
-    model: TextModel, task: Task, config: DecodingConfig, restored: Callable[[str], str] = str
+    model: TextModel, request: Request, config: DecodingConfig, restored: Callable[[str], str] = str
 ) -> list[list[Node]]:
     """Each step's chosen paths, best first, and then the best of those that were pruned."""
     tree, tokenizer = Tree(_MISSES), model.tokenizer
-    winner = model.ids(model.watched(task, config, tree)[0])
+    winner = model.ids(model.watched(request, config, tree)[0])
     steps: list[list[Node]] = []
     paths: list[list[int]] = [[]]
     for length, branches in enumerate(tree.steps, 1):
         pause()
         paths = [[*paths[branch.parent], branch.token] for branch in branches]
-        texts = tokenizer.decode([*task.request.prefix, *path] for path in paths)
+        texts = tokenizer.decode([*request.prefix, *path] for path in paths)
         steps.append([])
         for (parent, token, log_prob, total, fate), path, text in zip(branches, paths, texts, strict=True):
             score = total / length_divisor(config, length) if fate == "finished" else None
@@ -57,11 +58,11 @@ def beam_tree(
     return steps
 
 
-def explained(model: TextModel, task: Task, config: DecodingConfig, output: Output) -> list[Token]:
+def explained(model: TextModel, request: Request, config: DecodingConfig, output: Output) -> list[Token]:
     """An output's new tokens, each with what it was chosen from."""
-    prefix, ids = task.request.prefix, model.ids(output)
+    prefix, ids = request.prefix, model.ids(output)
     texts = model.tokenizer.decode([*prefix, *ids[:count]] for count in range(len(ids) + 1))
     return [
         Token(texts[place + 1][len(texts[place]) :], distribution)
-        for place, distribution in enumerate(model.distributions(task, config, output))
+        for place, distribution in enumerate(model.distributions(request, config, output))
     ]

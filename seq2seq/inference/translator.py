@@ -14,7 +14,7 @@ from seq2seq.inference.glossary import Glossary, Terms
 from seq2seq.inference.phrases import has_loop
 from seq2seq.inference.placeholders import Placeholders
 from seq2seq.inference.splitting import Splitter
-from seq2seq.inference.text_model import OnText, Output, Task, TextModel, as_list, shaped_like, stream_seed
+from seq2seq.inference.text_model import OnText, Output, TextModel, as_list, shaped_like, stream_seed
 from seq2seq.inference.word_attention import word_attention
 from seq2seq.tokens import EOS
 
@@ -26,7 +26,7 @@ _BANNED_RUN = {"word": 3, "subword": 3, "char": 12}
 class Sentence(NamedTuple):
     """A part of a line that was translated on its own."""
 
-    task: Task
+    request: Request
     outputs: list[Output]
     stand_ins: Placeholders = Placeholders()
 
@@ -66,7 +66,7 @@ class Translator(TextModel):
     ) -> Any:
         """Each text's translation, which begins with `prefix`. The options are those of `DecodingConfig`.
 
-        Addresses, fields, code and markup come through as typed, if `verbatim` and the card both say so.
+        Addresses, fields, code and markup come through as typed, if `verbatim` and the info both say so.
         """
         config = self.method(**options)
         terms = None if glossary is None else Glossary(glossary, self.tokenizer)
@@ -98,22 +98,25 @@ class Translator(TextModel):
             f"A glossary needs beam search, not {config.strategy}. Use --beam 2 or more.",
         )
         (forced,) = self.tokenizer.encode_target([prefix])
-        verbatim = verbatim and self.card.verbatim
-        lines = Splitter(self.tokenizer, self.card.longest_source).parts(texts, prefix, glossary, verbatim)
-        tasks, hidden = [], [part.copies for parts in lines for part in parts]
+        verbatim = verbatim and self.info.verbatim
+        lines = Splitter(self.tokenizer, self.info.longest_source).parts(texts, prefix, glossary, verbatim)
+        requests, hidden = [], [part.copies for parts in lines for part in parts]
         for line, parts in enumerate(lines, first_line):
             sources = [part.source for part in parts]
             required = self._required(sources, glossary) if glossary else [[]] * len(parts)
             for index, (source, phrases) in enumerate(zip(sources, required, strict=True)):
-                usual = int(2 * self.card.length_ratio * len(source)) + 10 + sum(map(len, phrases))
+                usual = int(2 * self.info.length_ratio * len(source)) + 10 + sum(map(len, phrases))
                 most = config.max_tokens or min(MAX_TOKENS, usual + (config.min_tokens or 0))
                 start = () if index else forced
-                request = Request(most, start, phrases, stream_seed(config, line, index), int(not start))
-                tasks.append(Task(request, [*self.tag, *source], " " if index else ""))
+                seed = stream_seed(config, line, index)
+                requests.append(Request(most, start, phrases, seed, int(not start), [*self.tag, *source]))
         if on_text:
-            done = [self._streamed(*pair, config, on_text) for pair in zip(tasks, hidden, strict=True)]
+            done, gaps = [], [" " if index else "" for parts in lines for index in range(len(parts))]
+            for request, own, gap in zip(requests, hidden, gaps, strict=True):
+                on_text(gap)
+                done.append(self._streamed(request, own, config, on_text))
         else:
-            done = self._translated(tasks, hidden, config)
+            done = self._translated(requests, hidden, config)
         found = iter(done)
         return [list(islice(found, len(parts))) for parts in lines]
 
@@ -130,28 +133,28 @@ class Translator(TextModel):
         return self._scored(targets, ids)
 
     def _streamed(
-        self, task: Task, hidden: Placeholders, config: DecodingConfig, on_text: OnText
+        self, request: Request, hidden: Placeholders, config: DecodingConfig, on_text: OnText
     ) -> Sentence:
         """A sentence that hides anything is held back until it is whole."""
         if not hidden:
-            return Sentence(task, self._search([task], config, on_text)[0])
-        (sentence,) = self._translated([task], [hidden], config)
-        on_text(task.lead + sentence.outputs[0].text)
+            return Sentence(request, self._search([request], config, on_text)[0])
+        (sentence,) = self._translated([request], [hidden], config)
+        on_text(sentence.outputs[0].text)
         return sentence
 
     def _translated(
-        self, tasks: list[Task], hidden: list[Placeholders], config: DecodingConfig
+        self, requests: list[Request], hidden: list[Placeholders], config: DecodingConfig
     ) -> list[Sentence]:
         """Search, and put back what was hidden. An output that spoils a stand-in gives way to another."""
-        outputs = self._search(tasks, config, None)
+        outputs = self._search(requests, config, None)
         if config.strategy == "beam" and config.no_repeat_ngram is None:
-            self._mend_loops(tasks, outputs, config)
-        sentences = list(map(Sentence, tasks, outputs, hidden))
+            self._mend_loops(requests, outputs, config)
+        sentences = list(map(Sentence, requests, outputs, hidden))
         pending: list[tuple[Sentence, int]] = []
         spoiled: dict[int, list[int]] = {}
-        for i, (task, found, hid) in enumerate(sentences):
+        for i, (request, found, hid) in enumerate(sentences):
             for rank, output in enumerate(found if hid else ()):
-                if hid.wordless and not (task.request.prefix or task.request.required):
+                if hid.wordless and not (request.prefix or request.required):
                     found[rank] = replace(output, text=hid.wordless)
                 elif hid.fits(output.text):
                     pending.append((sentences[i], rank))
@@ -162,7 +165,8 @@ class Translator(TextModel):
             fallbacks = [hidden[i].fallback or Placeholders() for i in spoiled]
             sources = self.tokenizer.encode_source([fallback.source for fallback in fallbacks])
             again = [
-                replace(tasks[i], source=[*self.tag, *ids]) for i, ids in zip(spoiled, sources, strict=True)
+                replace(requests[i], source=[*self.tag, *ids])
+                for i, ids in zip(spoiled, sources, strict=True)
             ]
             for (i, ranks), second in zip(
                 spoiled.items(), self._translated(again, fallbacks, config), strict=True
@@ -176,19 +180,21 @@ class Translator(TextModel):
     def _put_back(self, chosen: list[tuple[Sentence, int]]) -> None:
         """Give these outputs, by rank, their hidden spans. Their tokens and scores stay the model's."""
         pairs = {
-            i: (task.source, self.written(task, outputs[rank]))
-            for i, ((task, outputs, hidden), rank) in enumerate(chosen)
+            i: (request.source, self.written(request, outputs[rank]))
+            for i, ((request, outputs, hidden), rank) in enumerate(chosen)
             if hidden.insertions
         }
         network = self.decoding_network(self.members[0])
         weights = word_attention(network, self.tokenizer, list(pairs.values()), len(self.tag), self.device)
         attention = dict(zip(pairs, weights, strict=True))
-        for i, ((task, outputs, hidden), rank) in enumerate(chosen):
-            prefix, *terms = self.tokenizer.decode([task.request.prefix, *task.request.required])
+        for i, ((request, outputs, hidden), rank) in enumerate(chosen):
+            prefix, *terms = self.tokenizer.decode([request.prefix, *request.required])
             text = hidden.finished(outputs[rank].text, attention.get(i), prefix, terms)
             outputs[rank] = replace(outputs[rank], text=text)
 
-    def _mend_loops(self, tasks: list[Task], outputs: list[list[Output]], config: DecodingConfig) -> None:
+    def _mend_loops(
+        self, requests: list[Request], outputs: list[list[Output]], config: DecodingConfig
+    ) -> None:
         """Search again, with repeats banned, where the output loops and its source does not.
 
         A ban on every search would spoil sound outputs, such as those with 1000000 in them.
@@ -199,10 +205,12 @@ class Translator(TextModel):
             for i, (best, *_) in enumerate(outputs)
             if has_loop(best.text) or (has_room and best.tokens[-1:] != self.tokenizer.pieces([EOS]))
         ]
-        sources = self.tokenizer.decode(tasks[i].source for i in suspects)
+        sources = self.tokenizer.decode(requests[i].source for i in suspects)
         looping = [i for i, source in zip(suspects, sources, strict=True) if not has_loop(source)]
         banning = replace(config, no_repeat_ngram=_BANNED_RUN[self.tokenizer.kind])
-        for i, mended in zip(looping, self._search([tasks[i] for i in looping], banning, None), strict=True):
+        for i, mended in zip(
+            looping, self._search([requests[i] for i in looping], banning, None), strict=True
+        ):
             outputs[i] = mended
 
     def _required(self, parts: list[list[int]], glossary: Glossary) -> list[list[list[int]]]:

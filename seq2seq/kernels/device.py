@@ -4,6 +4,8 @@ import ctypes
 import functools
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -69,6 +71,7 @@ def compute_dtype(x: torch.Tensor) -> torch.dtype:
 
 @functools.cache
 def tune_memory() -> None:
+    """Set the allocator and oneDNN's caches up for speed. This holds for the whole process."""
     # oneDNN, and PyTorch around it, keep megabytes for each shape they see, and most batches have a new one.
     os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
@@ -76,3 +79,17 @@ def tune_memory() -> None:
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """Set torch's CPU threads for a block, and leave the caller's as they were."""
+    before = torch.get_num_threads()
+    if not count or count == before:
+        yield
+        return
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

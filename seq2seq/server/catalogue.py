@@ -7,9 +7,9 @@ from babel import Locale, UnknownLocaleError
 from fastapi import APIRouter
 from pydantic import ConfigDict, TypeAdapter
 
+from seq2seq.checkpoint import Kind
 from seq2seq.decoding.config import AMATEUR_OPTIONS, STRATEGIES_THAT_TAKE, DecodingConfig, StrategyName
 from seq2seq.evaluation.compare import METHODS
-from seq2seq.inference.card import Kind
 from seq2seq.inference.config import GENERATING
 from seq2seq.inference.text_model import TextModel
 from seq2seq.inference.translator import Translator
@@ -77,7 +77,7 @@ def _listing(name: str, model: TextModel, models: Models) -> Listing:
     pairs = map(languages, model.directions) if isinstance(model, Translator) else ()
     directions = [(_script(source), _script(target)) for source, target in pairs]
     writes = _script(model.tokenizer.target_lang or UNKNOWN)
-    return Listing(name, model.card.kind, model.card.note, directions, writes, list(models.amateurs(model)))
+    return Listing(name, model.info.kind, model.info.note, directions, writes, list(models.amateurs(model)))
 
 
 def _script(code: str) -> Script:

@@ -141,18 +141,18 @@ async def grow(asked: Grow, service: Served) -> BeamTree:
         (sentences,) = await service.worker.sentences(translator, method, [text])
         require(sentences, "The text is empty. Type a sentence.")
         first = sentences[0]
-        task = replace(first.task, request=replace(first.task.request, required=()))  # before any repair
-        (source,) = translator.tokenizer.decode([task.source[len(translator.tag) :]])
-        steps = await service.worker.run(lambda: beam_tree(translator, task, method, first.restored))
+        request = first.request
+        (source,) = translator.tokenizer.decode([request.source[len(translator.tag) :]])
+        steps = await service.worker.run(lambda: beam_tree(translator, request, method, first.restored))
         stand_ins = {number: first.restored(number) for number in first.stand_ins.spans}
         return BeamTree(first.restored(source), stand_ins, steps, method.given(), first.outputs[0].text)
 
     def of_continuation() -> BeamTree:
         writer = service.models.named(asked.model, LanguageModel)
         method = writer.method(**options, max_tokens=_TREE_TOKENS)
-        (task,) = writer.tasks([text], method)
-        service.limit_search(task, method)
-        return BeamTree(tidy(text), {}, beam_tree(writer, task, method), method.given())
+        (request,) = writer.requests([text], method)
+        service.limit_search(request, method)
+        return BeamTree(tidy(text), {}, beam_tree(writer, request, method), method.given())
 
     return await (of_translation() if isinstance(model, Translator) else service.worker.run(of_continuation))
 
@@ -171,14 +171,14 @@ async def generate(asked: Generate, service: Served) -> Generation:
     method = writer.method(**asked.decoding.given())
     if method.seed is None:
         method = replace(method, seed=secrets.randbelow(10**6))
-    (task,) = writer.tasks([prompt], method)
-    service.limit_search(task, method)
+    (request,) = writer.requests([prompt], method)
+    service.limit_search(request, method)
 
     def write() -> Generation:
         outputs = []
         for rank, output in enumerate(writer.outputs([prompt], method)[0]):
             wanted = asked.explain and rank < _EXPLAINED_OUTPUTS
-            tokens = explained(writer, task, method, output) if wanted else None
+            tokens = explained(writer, request, method, output) if wanted else None
             outputs.append(Continuation(output.text, output.score, output.proved, tokens))
         return Generation(outputs, method.given())
 

@@ -103,7 +103,7 @@ def _already_in_target(models: Models, texts: list[str], asked: Translate) -> Tr
         knowing = (model for model in models.translators if target in languages(model))
         return next(knowing, None) if language_code(asked.source) == target else None
     found = models.direction(whole, AUTO, None)
-    if found.card.both_directions and any(in_target_script(found, text) for text in texts):
+    if found.info.both_directions and any(in_target_script(found, text) for text in texts):
         return None  # some are in the model's other language
     return found if languages(found)[0] == target and familiarity(found, whole) >= 0.5 else None
 

@@ -65,8 +65,8 @@ class Models:
             name: model
             for name, model in self.by_name.items()
             if model is not expert
-            and (model.card.kind, model.tokenizer.fingerprint)
-            == (expert.card.kind, expert.tokenizer.fingerprint)
+            and (model.info.kind, model.tokenizer.fingerprint)
+            == (expert.info.kind, expert.tokenizer.fingerprint)
         }
 
     def direction(self, text: str, source: str, target: str | None, name: str | None = None) -> Translator:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from seq2seq.decoding import search
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.errors import flag, require
-from seq2seq.inference.text_model import Task
 from seq2seq.server.config import ServerConfig
 from seq2seq.server.models import Models
 from seq2seq.server.worker import Worker
@@ -24,9 +24,9 @@ class Service:
     def limit_paths(self, method: DecodingConfig) -> None:
         self._limit(method.width, "max_paths", "beams, samples or candidates")
 
-    def limit_search(self, task: Task, method: DecodingConfig) -> None:
+    def limit_search(self, request: search.Request, method: DecodingConfig) -> None:
         self.limit_paths(method)
-        tokens = len(task.request.prefix) + task.request.max_tokens
+        tokens = len(request.prefix) + request.max_tokens
         self._limit(tokens, "max_tokens", "tokens of prompt and output")
         most = self.config.max_paths * self.config.max_tokens  # the work of the largest beam search
         require(

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 
+from seq2seq.checkpoint import SavedModel, damaged
 from seq2seq.data.monolingual import MonolingualText
 from seq2seq.errors import require, say
 from seq2seq.files import user_path
-from seq2seq.inference.card import damaged
 from seq2seq.inference.loading import load
-from seq2seq.inference.saved import SavedModel, using_threads
 from seq2seq.inference.translator import Translator
+from seq2seq.kernels.device import using_threads
 from seq2seq.training.config import BUDGETS, LaunchConfig, Options, RunConfig, layered
 from seq2seq.training.folder import PLAN_FILE
 from seq2seq.training.intent import Intent

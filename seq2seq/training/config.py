@@ -156,8 +156,11 @@ def layered(*layers: Options) -> Options:
 
 
 def read_config_file(path: str) -> Options:
+    require(path, "--config is empty. Name a TOML file, or leave it out.")
     try:
-        return tidied(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+        options = tidied(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+        require(options, 'it sets no options. Write lines such as: cell = "gru"')
+        return options
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the name.") from None
     except UserError as error:

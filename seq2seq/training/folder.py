@@ -13,11 +13,18 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from seq2seq.console import say
-from seq2seq.errors import UserError
+from seq2seq.checkpoint import (
+    CHECKPOINTS,
+    INFO_FILE,
+    READY_FILE,
+    REPLACEMENT,
+    WEIGHTS_FILE,
+    damaged,
+    read_tensors,
+    write_tensors,
+)
+from seq2seq.errors import UserError, say
 from seq2seq.files import DRAFT_SUFFIX, patiently, replacing, write_json
-from seq2seq.inference.card import CARD_FILE, CHECKPOINTS, WEIGHTS_FILE, damaged
-from seq2seq.inference.saved import READY_FILE, REPLACEMENT, read_tensors, write_tensors
 from seq2seq.training.config import CORPUS_LISTS, Options, tidied
 
 RUN_FILE = "run.json"
@@ -25,7 +32,7 @@ PLAN_FILE = "back-translation.json"
 """The record of a run that has earlier stages. It is there before the run's own."""
 FIRST_STAGE, SYNTHETIC_FILES = "first-stage", ("synthetic-source.txt", "synthetic-target.txt")
 PROJECTOR_FILES = "projector_config.pbtxt", "embedding.bytes", "embedding_labels.tsv"
-_MODEL_FILES = CARD_FILE, "tokenizer.model", "tokenizer.json", WEIGHTS_FILE
+_MODEL_FILES = INFO_FILE, "tokenizer.model", "tokenizer.json", WEIGHTS_FILE
 _LOCK_FILE, _STARTING_FILE = ".seq2seq.lock", ".seq2seq.starting"
 Checkpoint = tuple[dict[str, Tensor], dict[str, Any]]
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from seq2seq.checkpoint import WEIGHTS_FILE
 from seq2seq.errors import UserError, require
 from seq2seq.files import user_path
-from seq2seq.inference.card import WEIGHTS_FILE
 from seq2seq.options import own_options
 from seq2seq.training.config import (
     CORPUS_LISTS,

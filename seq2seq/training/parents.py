@@ -5,18 +5,17 @@ from dataclasses import asdict, replace
 import numpy as np
 import torch
 
+from seq2seq.checkpoint import ModelInfo, SavedModel
 from seq2seq.data.examples import Examples
 from seq2seq.data.prepare import PreparedCorpus
 from seq2seq.data.sides import is_not_target
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import require
-from seq2seq.inference.card import Card
-from seq2seq.inference.saved import SavedModel
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY
 from seq2seq.training.config import Options
 
 
-def settled_by(parent: Card, translates: bool) -> Options:
+def settled_by(parent: ModelInfo, translates: bool) -> Options:
     """The options that a parent fixes. A language model leaves open what only a translator has."""
     options = asdict(parent.model)
     if parent.kind == "translator":
@@ -48,18 +47,18 @@ def refuse_other_language(corpus: PreparedCorpus) -> None:
         )
 
 
-def continued(parent: SavedModel, card: Card) -> SavedModel:
-    """The parent under a card that also covers the new corpus, which `card` describes."""
-    old = parent.card
+def continued(parent: SavedModel, info: ModelInfo) -> SavedModel:
+    """The parent under a info that also covers the new corpus, which `info` describes."""
+    old = parent.info
     both = replace(
         old,
-        longest_source=max(old.longest_source, card.longest_source),
-        longest_target=max(old.longest_target, card.longest_target),
-        note=card.note,
-        verbatim=old.verbatim or card.verbatim,
-        both_directions=card.both_directions,
+        longest_source=max(old.longest_source, info.longest_source),
+        longest_target=max(old.longest_target, info.longest_target),
+        note=info.note,
+        verbatim=old.verbatim or info.verbatim,
+        both_directions=info.both_directions,
     )
-    return replace(parent, card=both, scores={})
+    return replace(parent, info=both, scores={})
 
 
 def one_way(model: SavedModel, examples: Examples) -> SavedModel:
@@ -72,6 +71,6 @@ def one_way(model: SavedModel, examples: Examples) -> SavedModel:
             rows = old_ids if name.startswith("embedding.") else old_ids[: tokenizer.output_size]
             weights[name] = weights[name][rows]
     with torch.random.fork_rng(devices=[]):
-        narrow = SavedModel.untrained(replace(model.card, both_directions=False), tokenizer)
+        narrow = SavedModel.untrained(replace(model.info, both_directions=False), tokenizer)
     narrow.network.load_state_dict(weights)
     return narrow

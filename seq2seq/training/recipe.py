@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from seq2seq.checkpoint import ModelInfo
 from seq2seq.data.examples import Examples
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import flag, require
-from seq2seq.inference.card import Card
 from seq2seq.inference.placeholders import suits
 from seq2seq.kernels.device import training_precision
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY, ModelConfig
@@ -77,15 +77,15 @@ def _batch_tokens(corpus_tokens: int, device: torch.device) -> int:
     return min(_GPU_BATCH_PER_GIGABYTE * max(4, gigabytes), max(200, corpus_tokens // 150))
 
 
-def card_for(
+def model_info(
     model: ModelConfig, examples: Examples, tokenizer: Tokenizer, note: str, both_directions: bool = False
-) -> Card:
+) -> ModelInfo:
     if examples.source is None:
-        return Card("language model", model, note=note)
+        return ModelInfo("language model", model, note=note)
     ratio = (len(examples.target.ids) + len(examples)) / (len(examples.source.ids) + len(examples))
     source, target = (
         max(_SHORTEST_PART, int(np.quantile(side.lengths, 0.998)))
         for side in (examples.source, examples.target)
     )
     pace, verbatim = 1.0 if both_directions else None, suits(examples, tokenizer)
-    return Card("translator", model, ratio, source, note, both_directions, target, pace, verbatim)
+    return ModelInfo("translator", model, ratio, source, note, both_directions, target, pace, verbatim)

@@ -85,7 +85,7 @@ def _train(folder: RunFolder, setup: Setup, started: float) -> Trainer:
 
 
 def _introduce(trainer: Trainer) -> None:
-    card, progress, folder = trainer.validator.model.card, trainer.progress, trainer.folder.path
+    info, progress, folder = trainer.validator.model.info, trainer.progress, trainer.folder.path
     if progress.finished:
         say(
             f"The run in {folder} is finished. To extend it, give a larger --steps or --epochs, or --minutes."
@@ -94,8 +94,8 @@ def _introduce(trainer: Trainer) -> None:
     doing = f"Resuming at step {progress.step:,}" if progress.step else "Training"
     weights = sum(parameter.numel() for parameter in trainer.learner.network.parameters())
     say(
-        f"{doing}: {card.model.cell.upper()} "
-        f"{card.kind}, {weights / 1e6:.1f}M weights, {trainer.config.precision} on {trainer.learner.device}, "
+        f"{doing}: {info.model.cell.upper()} "
+        f"{info.kind}, {weights / 1e6:.1f}M weights, {trainer.config.precision} on {trainer.learner.device}, "
         f"in {folder}"
     )
 

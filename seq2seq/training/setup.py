@@ -5,14 +5,13 @@ from dataclasses import asdict
 
 import torch
 
+from seq2seq.checkpoint import ModelInfo, SavedModel, damaged
 from seq2seq.data.batching import Batches
 from seq2seq.data.prepare import PreparedCorpus, prepare
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import require, say
 from seq2seq.files import user_path
-from seq2seq.inference.card import Card, damaged
-from seq2seq.inference.saved import SavedModel, using_threads
-from seq2seq.kernels import hardware
+from seq2seq.kernels.device import choose_device, using_threads
 from seq2seq.training import parents, recipe, resuming
 from seq2seq.training.config import Options, RunConfig, layered
 from seq2seq.training.first_weights import start_from_counts, start_from_language_model
@@ -36,7 +35,7 @@ class Setup:
         tokenizer = team.by_leader(self._tokenizer_to_reuse)
         options = layered(intent.preset.options, self._inherited(tokenizer), intent.given)
         self.config = RunConfig.of(options)
-        self.device = hardware.choose_device(team.own_device(self.config.training.device))
+        self.device = choose_device(team.own_device(self.config.training.device))
         require(
             not (self.config.corpus.both_directions and tokenizer) or (tokenizer and tokenizer.is_two_way),
             "The reused vocabulary writes one language, and --both-directions and --monolingual need both. "
@@ -45,7 +44,7 @@ class Setup:
         self.corpus: PreparedCorpus = prepare(self.config.corpus, self.config.vocabulary, tokenizer)
         if not (self.resumes or self.config.corpus.trust_corpus):
             parents.refuse_other_language(self.corpus)
-        from_translator = bool(self.parent and self.parent.card.kind == "translator")
+        from_translator = bool(self.parent and self.parent.info.kind == "translator")
         require(
             self.corpus.train.source or not from_translator,
             "--init-from names a translator, but this corpus is for a language model.",
@@ -74,7 +73,7 @@ class Setup:
         trainer = Trainer(learner, validator, self.folder, self._progress(learner, model), started, real)
         if not self.resumes:
             team.by_leader(lambda: model.tokenizer.save(self.folder.path))
-            team.by_leader(lambda: model.card.save(self.folder.path))
+            team.by_leader(lambda: model.info.save(self.folder.path))
         elif trainer.progress.best and not team.by_leader(self.folder.has_whole_weights):
             trainer.replace_lost_weights()
         trainer.save_checkpoint()  # before the record, so that a run with a record can always resume
@@ -110,7 +109,7 @@ class Setup:
         given = self.intent.given
         if self.resumes:
             whose = f"The run in {self.folder.path} cannot change"
-            saved = self.saved | asdict(self._saved_card().model)  # the card is what gets migrated
+            saved = self.saved | asdict(self._saved_info().model)  # the info is what gets migrated
             resuming.refuse_changed_options(given, saved, resuming.FIXED_OPTIONS, whose)
             return saved
         settled = self._settled_by(self.parent) if self.parent else {}
@@ -118,34 +117,34 @@ class Setup:
             settled |= {"vocabulary": tokenizer.kind, "vocabulary_size": tokenizer.size}
         resuming.refuse_changed_options(given, settled, list(settled), "What is reused cannot change")
         # Unless told otherwise, a two-way model is fine-tuned both ways, or it would forget one.
-        is_two_way = self.parent and self.parent.card.both_directions and "synthetic_source" not in given
+        is_two_way = self.parent and self.parent.info.both_directions and "synthetic_source" not in given
         return settled | ({"both_directions": True} if is_two_way and "text" not in given else {})
 
     def _settled_by(self, parent: SavedModel) -> Options:
         given = self.intent.given
         translates = bool(given.get("source") or given.get("pairs"))
-        if parent.card.kind != "translator" and given.get("dataset"):  # only reading it tells what it holds
+        if parent.info.kind != "translator" and given.get("dataset"):  # only reading it tells what it holds
             config = RunConfig.of(given)
             translates = prepare(config.corpus, config.vocabulary, parent.tokenizer).train.source is not None
-        if parent.card.kind != "translator" and translates:
+        if parent.info.kind != "translator" and translates:
             parents.refuse_own_vocabulary(parent.tokenizer, str(self.intent.launch.init_from))
-        return parents.settled_by(parent.card, translates)
+        return parents.settled_by(parent.info, translates)
 
-    def _saved_card(self) -> Card:
-        return self.team.by_leader(lambda: Card.load(self.folder.path))
+    def _saved_info(self) -> ModelInfo:
+        return self.team.by_leader(lambda: ModelInfo.load(self.folder.path))
 
     def _model(self) -> SavedModel:
         if self.resumes:
-            return SavedModel.untrained(self._saved_card(), self.corpus.tokenizer)
+            return SavedModel.untrained(self._saved_info(), self.corpus.tokenizer)
         both = self.config.corpus.both_directions
-        card = recipe.card_for(
+        info = recipe.model_info(
             self.config.model, self.corpus.real, self.corpus.tokenizer, self.intent.preset.note, both
         )
-        if self.parent and self.parent.card.kind == card.kind:
-            return parents.continued(self.parent, card)
+        if self.parent and self.parent.info.kind == info.kind:
+            return parents.continued(self.parent, info)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config.training.seed)
-            model = SavedModel.untrained(card, self.corpus.tokenizer)
+            model = SavedModel.untrained(info, self.corpus.tokenizer)
             if reach := self.config.training.init_range:
                 for parameter in model.network.parameters():
                     torch.nn.init.uniform_(parameter, -reach, reach)
@@ -156,7 +155,7 @@ class Setup:
         return model
 
     def _progress(self, learner: Learner, model: SavedModel) -> Progress:
-        progress = Progress(parent_is_best=bool(self.parent and self.parent.card.kind == model.card.kind))
+        progress = Progress(parent_is_best=bool(self.parent and self.parent.info.kind == model.info.kind))
         if self.resumes:
             tensors, facts = self.team.by_leader(self.folder.load_checkpoint)
             try:

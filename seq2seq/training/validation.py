@@ -4,13 +4,13 @@ from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
+from seq2seq.checkpoint import SavedModel
 from seq2seq.data.batching import in_memory
 from seq2seq.data.examples import Examples
 from seq2seq.data.prepare import PreparedCorpus
 from seq2seq.evaluation.metrics import References, perplexity, text_scores
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.loading import text_model
-from seq2seq.inference.saved import SavedModel
 from seq2seq.inference.translator import Translator, joined
 from seq2seq.kernels.device import autocast, decoding_precision
 from seq2seq.training.dashboard.samples import Samples

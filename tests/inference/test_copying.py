@@ -60,7 +60,7 @@ def model(toy, toy_pairs, tmp_path_factory):
     corpus |= {f"valid_{side}": path for side, path in corpus.items()}
     seq2seq.train(**toy | corpus, steps=500, learning_rate=0.01, dropout=0.0, out=folder / "run")
     trained = seq2seq.load(folder / "run", precision="float32")
-    assert trained.card.verbatim
+    assert trained.info.verbatim
     return trained
 
 
@@ -205,7 +205,7 @@ def test_a_stream_shows_no_stand_in_and_adds_up_to_the_output(model):
     pieces, line = [], "Ali eats fish. Ali buys {thing} rice."
     (sentences,) = model.sentences([line], model.method(beam=1), on_text=pieces.append)
     assert "".join(pieces) == "علی مچھلی کھاتا ہے۔ علی {thing} چاول خریدتا ہے۔" and len(pieces) > 3
-    source = model.tokenizer.decode([sentences[1].task.source])[0]
+    source = model.tokenizer.decode([sentences[1].request.source])[0]
     assert "{" not in source and sentences[1].restored(source) == "Ali buys {thing} rice."
 
 

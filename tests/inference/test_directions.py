@@ -48,7 +48,7 @@ def test_the_reverse_direction_has_its_own_normalisation_and_lengths(model):
     assert model.translate(URDU.replace("ک", "ك").replace("ی", "ي")) == ENGLISH
     assert forward.tokenizer.unseen_share(ENGLISH) == reverse.tokenizer.unseen_share(URDU) == 0
     assert reverse.tokenizer.unseen_share(ENGLISH) == 1
-    assert forward.card.length_ratio * reverse.card.length_ratio == pytest.approx(1)
+    assert forward.info.length_ratio * reverse.info.length_ratio == pytest.approx(1)
     assert reverse.members[0].in_int8 is forward.members[0].in_int8
 
 

@@ -1,4 +1,4 @@
-"""Placeholders are for translators, and leave a model with another task alone."""
+"""Placeholders are for translators, and leave a model with another request alone."""
 
 import itertools
 import json
@@ -48,6 +48,6 @@ def test_a_model_that_reverses_digits_is_not_corrected(toy, tmp_path):
 def test_a_model_of_format_1_has_placeholders_only_if_its_card_is_told(tmp_path):
     folder = Path(shutil.copytree(Path(__file__).parents[1] / "formats/1/translator", tmp_path / "old"))
     assert "{a}" not in seq2seq.load(folder).translate("Ali eats {a}.")
-    card = folder / "model.json"
-    card.write_text(json.dumps(json.loads(card.read_text()) | {"verbatim": True}))
+    info = folder / "model.json"
+    info.write_text(json.dumps(json.loads(info.read_text()) | {"verbatim": True}))
     assert "{a}" in seq2seq.load(folder).translate("Ali eats {a}.")

@@ -2,6 +2,7 @@ import math
 
 import pytest
 import sentencex
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -53,8 +54,8 @@ def test_urdu_is_split_at_its_own_stops(model):
 
 @pytest.mark.parametrize("text", ["Ali eats rice and " * 1250, "x" * 3000], ids=["words", "one word"])
 def test_an_overlong_sentence_goes_in_parts_that_lose_nothing(model, text):
-    parts = [sentence.task.source for sentence in model.sentences([text], model.method(beam=1))[0]]
-    assert max(map(len, parts)) <= model.card.longest_source
+    parts = [sentence.request.source for sentence in model.sentences([text], model.method(beam=1))[0]]
+    assert max(map(len, parts)) <= model.info.longest_source
     assert [token for part in parts for token in part] == model.tokenizer.encode_source([text])[0]
     assert len(model.translate(text, beam=1).split()) >= len(parts)
 
@@ -189,3 +190,11 @@ def test_a_long_line_is_split_a_window_at_a_time(model, toy_pairs, monkeypatch):
     assert [part.copies.source for part in prose] == sources
     assert sum(part.copies.source.count("`") for part in ticks) == 25_000
     assert max(lengths) <= 10_000
+
+
+@pytest.mark.parametrize("method", [{}, {"beam": 1}, {"samples": 4}, {"n_best": 3}], ids=str)
+def test_a_source_with_words_never_gives_an_empty_line(method, translator_folder):
+    mute = seq2seq.load(translator_folder, precision="float32")
+    mute.members[0].network.output.bias.data[[mute.id_of["▁"], mute.id_of["</s>"]]] += torch.tensor([50, 100])
+    outputs = mute.translate("Ali buys rice.", **method)
+    assert outputs and all(outputs)

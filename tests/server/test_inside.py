@@ -34,7 +34,7 @@ def test_a_translation_comes_word_by_word(client, translator):
 @torch.inference_mode()
 def test_attention_is_what_the_decoder_used_for_the_word(translator):
     ((sentence,),) = translator.sentences([ENGLISH], translator.method())
-    stepper = BoundNetwork(translator.members[0].network, padded_source([sentence.task.source]), 1)
+    stepper = BoundNetwork(translator.members[0].network, padded_source([sentence.request.source]), 1)
     state, weights = stepper.start(), []
     (first_word,) = translator.tokenizer.encode_target(URDU.split()[:1])
     for token in [SOS, *first_word[:-1]]:

@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import seq2seq
 from seq2seq import UserError
-from seq2seq.inference.saved import read_tensors
+from seq2seq.checkpoint import read_tensors
 from seq2seq.training.folder import RunFolder
 from seq2seq.training.learner import Learner
 

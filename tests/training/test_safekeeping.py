@@ -14,9 +14,8 @@ import torch
 
 import seq2seq
 from seq2seq import UserError, files
+from seq2seq.checkpoint import SavedModel
 from seq2seq.data.tokenizer import Tokenizer
-from seq2seq.inference.saved import SavedModel
-from seq2seq.kernels import hardware
 from seq2seq.training.folder import RunFolder
 from seq2seq.training.intent import Intent
 from seq2seq.training.learner import Learner
@@ -294,7 +293,9 @@ def test_the_library_leaves_its_host_alone(toy_text, tmp_path, monkeypatch):
         return torch.get_num_threads(), signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
 
     before, threads = settings(), []
-    monkeypatch.setattr(hardware, "tune_memory", lambda: pytest.fail("the host's malloc was changed"))
+    monkeypatch.setattr(
+        "seq2seq.kernels.device.tune_memory", lambda: pytest.fail("the host's malloc was changed")
+    )
     before_update(monkeypatch, 1, lambda: threads.append(torch.get_num_threads()))
     seq2seq.train(**toy_text, steps=1, threads=2, out=tmp_path)
     seq2seq.load(tmp_path, threads=3).generate(seed=1)
@@ -328,6 +329,8 @@ def test_a_rank_takes_its_own_gpu_before_it_touches_any(name, toy_text, tmp_path
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "set_device", calls.append)
-    monkeypatch.setattr(hardware, "choose_device", lambda name: calls.append(name) or torch.device("cpu"))
+    monkeypatch.setattr(
+        "seq2seq.training.setup.choose_device", lambda name: calls.append(name) or torch.device("cpu")
+    )
     Setup(Intent.of(None, toy_text | {"device": name, "out": tmp_path}), team)
     assert calls == [1, "cuda:1"]

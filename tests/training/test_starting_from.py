@@ -5,9 +5,9 @@ import torch
 from torch.nn import functional as F
 
 import seq2seq
+from seq2seq.checkpoint import SavedModel
 from seq2seq.data.batching import in_memory
 from seq2seq.data.examples import Examples
-from seq2seq.inference.saved import SavedModel
 from seq2seq.inference.translator import Translator
 from seq2seq.training.parents import one_way
 
@@ -73,7 +73,7 @@ def test_a_language_model_starts_the_decoder_and_e(files, translator_folder, tmp
     )
     model = seq2seq.train(**files, init_from=tmp_path / "writer", **STILL, out=tmp_path / "model")
     ours, theirs = model.members[0].network, writer.members[0].network
-    assert (model.card.model.cell, model.card.model.hidden_size) == (writer.card.model.cell, 24)
+    assert (model.info.model.cell, model.info.model.hidden_size) == (writer.info.model.cell, 24)
 
     # With a silent source, the translator's decoder is the language model.
     target = torch.tensor(model.tokenizer.encode_target([URDU])).t()

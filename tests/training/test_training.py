@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import time
 
 import pytest
@@ -8,9 +9,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import seq2seq
 from seq2seq import UserError
+from seq2seq.checkpoint import SavedModel
 from seq2seq.data.config import CorpusConfig, VocabularyConfig
 from seq2seq.data.prepare import prepare
-from seq2seq.inference.saved import SavedModel
 from seq2seq.model.config import ModelConfig
 from seq2seq.model.seq2seq import Seq2Seq
 from seq2seq.training.config import TrainingConfig
@@ -194,7 +195,7 @@ def test_flags_override_the_config_file(toy, tmp_path):
         '\ufeffcell = "gru"\r\nminutes = 9\r\nencoder-layers = 2\r\n', "utf-8"
     )
     seq2seq.train(**toy, config="recipe.toml", steps=1, encoder_layers=3, out="run")
-    shape = SavedModel.load(tmp_path / "run").card.model
+    shape = SavedModel.load(tmp_path / "run").info.model
     assert (shape.cell, shape.encoder_layers, progress_of(tmp_path / "run").step) == ("gru", 3, 1)
 
 
@@ -221,6 +222,8 @@ def test_init_from_starts_with_the_other_models_skill(toy, translator_folder, to
         ({"carry_state": True}, "no meaning for a translator"),
         ({"preset": "starter"}, "one or the other"),
         ({"config": "missing.toml"}, "Cannot read missing.toml"),
+        ({"config": ""}, "--config is empty"),
+        ({"config": os.devnull}, "sets no options"),
         ({"precision": "float16"}, "needs a GPU"),
     ],
 )

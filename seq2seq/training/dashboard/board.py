@@ -6,9 +6,8 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
-from seq2seq.console import say
-from seq2seq.errors import UserError
-from seq2seq.inference.saved import SavedModel
+from seq2seq.checkpoint import SavedModel
+from seq2seq.errors import UserError, say
 from seq2seq.training.dashboard.hyperparameters import write_hyperparameters
 from seq2seq.training.dashboard.norms import Norms
 from seq2seq.training.dashboard.projector import Projector
@@ -29,7 +28,7 @@ class Board:
             # Purging drops what a killed run logged after its checkpoint, so the curves do not overlap.
             self.writer = SummaryWriter(str(folder.events), purge_step=progress.step + 1, flush_secs=10)
             weights = sum(parameter.numel() for parameter in model.network.parameters())
-            write_hyperparameters(folder, kind=model.card.kind, weights=weights)
+            write_hyperparameters(folder, kind=model.info.kind, weights=weights)
         self.norms = Norms(learner, progress)
 
     def trained(self, scalars: dict[str, float]) -> None:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from seq2seq.checkpoint import SavedModel
 from seq2seq.files import replacing
-from seq2seq.inference.saved import SavedModel
 from seq2seq.training.dashboard.markup import directed
 from seq2seq.training.folder import PROJECTOR_FILES
 

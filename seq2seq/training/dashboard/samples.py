@@ -44,7 +44,7 @@ class Samples:
         for row in rows[:_PRINTED]:
             self.lines += [f"{name + ':':10} {text}" for name, text in zip(_COLUMNS, row, strict=True)]
         self.pages[f"samples{suffix}"] = table(_COLUMNS, rows)
-        if way.card.model.attention:
+        if way.info.model.attention:
             by_fit = sorted(zip(sources, found, strict=True), key=lambda pair: _misfit(*pair))
             for number, sentence in enumerate((line[0] for _, line in by_fit[:_MAPPED] if line), 1):
                 self.pages[f"attention{suffix}/{number}"] = attention_map(alignment(way, sentence))
