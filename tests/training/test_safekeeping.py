@@ -334,3 +334,20 @@ def test_a_rank_takes_its_own_gpu_before_it_touches_any(name, toy_text, tmp_path
     )
     Setup(Intent.of(None, toy_text | {"device": name, "out": tmp_path}), team)
     assert calls == [1, "cuda:1"]
+
+
+def test_a_loaded_model_works_with_its_threads(old_run, monkeypatch):
+    model, counts = seq2seq.load(old_run, threads=3), []
+    monkeypatch.setattr(torch, "set_num_threads", counts.append)
+    model.translate("Ali buys rice.")
+    model.score(["Ali buys rice."], ["علی"])
+    assert counts == [3, 1, 3, 1]
+
+
+@pytest.mark.parametrize("name", ["train", "translate"])
+def test_the_commands_tune_their_process(name, toy, old_run, command, tmp_path):
+    options = toy | {"steps": 1, "out": tmp_path} if name == "train" else {"model": old_run}
+    code = "import os, runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__'); print(os.environ)"
+    words = [sys.executable, "-c", code, *command(name, **options)[1:]]
+    clean = {key: value for key, value in os.environ.items() if "CACHE_CAPACITY" not in key}
+    assert b"CACHE_CAPACITY" in subprocess.run(words, input=b"Ali", env=clean, capture_output=True).stdout
