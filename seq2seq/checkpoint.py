@@ -52,7 +52,7 @@ class ModelInfo:
     def __post_init__(self) -> None:
         check_fields(self)
 
-    def turned(self) -> "ModelInfo":
+    def reversed(self) -> "ModelInfo":
         """A two-way model's info as the reverse direction sees it."""
         source, target = self.longest_target, self.longest_source
         return replace(self, length_ratio=1 / self.length_ratio, longest_source=source, longest_target=target)

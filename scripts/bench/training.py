@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from seq2seq.data.config import CorpusConfig, VocabularyConfig
-from seq2seq.data.prepare import prepare
+from seq2seq.data.dataset import prepare
 from seq2seq.training.intent import Intent
 from seq2seq.training.learner import Learner
 from seq2seq.training.setup import Setup

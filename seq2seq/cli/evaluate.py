@@ -7,7 +7,7 @@ from seq2seq.cli.arguments import ModelOptions, Switch, parse
 from seq2seq.cli.streams import destination, json_line, record
 from seq2seq.cli.table import comparison, duel
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.corpora import read_rows
+from seq2seq.data.readers import read_rows
 from seq2seq.errors import flag, require, say
 
 _SCORED_AT_ONCE = 10_000

@@ -17,7 +17,7 @@ from seq2seq.errors import require
 from seq2seq.files import replacing
 
 if TYPE_CHECKING:
-    from seq2seq.inference.text_model import Output
+    from seq2seq.inference.base import Output
 
 _CHUNK_LINES, _CHUNK_CHARACTERS = 4096, 400_000
 _PAUSE = 0.02  # seconds of silence after which the lines that have come are answered

@@ -1,20 +1,97 @@
-"""Cuts examples into batches of about the same number of tokens, with little padding.
+"""Tokenised examples as flat arrays, and their batches of about the same number of tokens.
 
 The targets are read as one long stream in which every example ends in eos. A row of a batch is a
 span of that stream: a whole example, a window on a long one, or a stretch of running text.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from seq2seq.data.examples import Examples, Sequences
 from seq2seq.tokens import EOS, PAD, SOS
 from seq2seq.types import Batch
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences:
+    """Sequence i is `ids[offsets[i] : offsets[i + 1]]`. Neither sos nor eos is stored."""
+
+    ids: np.ndarray
+    offsets: np.ndarray
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        index = range(len(self))[index]
+        return self.ids[self.offsets[index] : self.offsets[index + 1]]
+
+    def first(self, count: int) -> "Sequences":
+        return Sequences(self.ids[: self.offsets[count]], self.offsets[: count + 1])
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Aligned sequences. A language model's examples have no source."""
+
+    source: Sequences | None
+    target: Sequences
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def first(self, count: int) -> "Examples":
+        return Examples(self.source.first(count) if self.source else None, self.target.first(count))
+
+
+class SequenceFile:
+    """Where `Sequences` are kept: a file of ids and a file of offsets."""
+
+    _BLOCK = 1 << 22  # ids handled at a time
+
+    def __init__(self, stem: Path, vocabulary_size: int) -> None:
+        self._ids, self._offsets = Path(f"{stem}.ids"), Path(f"{stem}.offsets")
+        self._dtype = np.dtype("<i2" if vocabulary_size <= 2**15 else "<i4")
+
+    def write(self, batches: Iterable[list[list[int]]]) -> None:
+        lengths = [np.zeros(1, np.int64)]
+        with self._ids.open("wb") as file:
+            for rows in batches:
+                file.write(np.fromiter(chain.from_iterable(rows), self._dtype).tobytes())
+                lengths.append(np.fromiter(map(len, rows), np.int64))
+        self._offsets.write_bytes(np.concatenate(lengths).cumsum().astype("<i8").tobytes())
+
+    def read(self) -> Sequences:
+        offsets = np.fromfile(self._offsets, "<i8")
+        ids = np.memmap(self._ids, self._dtype, "r")
+        if len(ids) != offsets[-1]:
+            raise ValueError(f"{self._ids} or its offsets are cut short")
+        return Sequences(np.asarray(ids), offsets)  # a plain view of the map is much quicker to slice
+
+    def used_ids(self) -> set[int]:
+        used: set[int] = set()
+        with self._ids.open("rb") as file:
+            while len(block := np.fromfile(file, self._dtype, self._BLOCK)):
+                used.update(np.bincount(block).nonzero()[0].tolist())
+        return used
+
+    def renumber(self, new_ids: list[int]) -> None:
+        table = np.array(new_ids, self._dtype)
+        with self._ids.open("rb") as reader, self._ids.open("r+b") as writer:
+            while len(block := np.fromfile(reader, self._dtype, self._BLOCK)):
+                writer.write(table[block].tobytes())
+
 
 LONGEST_SPAN = 4096
 """A longer line starts afresh after this many tokens, so that it can fill several rows of a batch."""
@@ -38,7 +115,7 @@ class Stream:
         return tokens
 
 
-class Plan(NamedTuple):
+class BatchPlan(NamedTuple):
     """Which spans make up a batch."""
 
     starts: np.ndarray
@@ -49,11 +126,11 @@ class Plan(NamedTuple):
     def tokens(self) -> int:
         return int((self.ends - self.starts).sum())
 
-    def part(self, index: int, parts: int) -> "Plan":
+    def part(self, index: int, parts: int) -> "BatchPlan":
         """One of several shares of the rows. A share with no rows gets an empty one, to stay in step."""
         if index >= len(self.starts):
-            return Plan(self.starts[:1], self.starts[:1], self.continues)
-        return Plan(self.starts[index::parts], self.ends[index::parts], self.continues)
+            return BatchPlan(self.starts[:1], self.starts[:1], self.continues)
+        return BatchPlan(self.starts[index::parts], self.ends[index::parts], self.continues)
 
 
 class Batches:
@@ -67,7 +144,7 @@ class Batches:
         self.tokens = int(self.target.bounds[-1])
         self.window = sys.maxsize if self.source else window
 
-    def plan(self, seed: Sequence[int] = (0,)) -> list[Plan]:
+    def plan(self, seed: Sequence[int] = (0,)) -> list[BatchPlan]:
         """Every target token once."""
         if self.carry_state:
             rows = max(1, min(self.batch_tokens, self.tokens) // self.window)
@@ -77,7 +154,7 @@ class Batches:
         groups = list(self._groups(random))
         return [plan for i in random.permutation(len(groups)) for plan in self._windows(*groups[i])]
 
-    def build(self, plan: Plan) -> Batch:
+    def build(self, plan: BatchPlan) -> Batch:
         tokens = self.target.read(plan.starts - 1, plan.ends)
         inputs, targets = np.where(tokens[:-1] == EOS, SOS, tokens[:-1]), tokens[1:]
         positions = np.flatnonzero(np.arange(len(targets))[:, None] < plan.ends - plan.starts)
@@ -116,11 +193,11 @@ class Batches:
         count = -(-length // self.window)
         return -(-length // count)
 
-    def _windows(self, starts: np.ndarray, ends: np.ndarray) -> Iterator[Plan]:
+    def _windows(self, starts: np.ndarray, ends: np.ndarray) -> Iterator[BatchPlan]:
         longest = int((ends - starts).max())
         step = self._window_length(longest)
         for offset in range(0, longest, step):
-            yield Plan(
+            yield BatchPlan(
                 np.minimum(starts + offset, ends), np.minimum(starts + offset + step, ends), offset > 0
             )
 

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.corpora import Corpus, Row
-from seq2seq.data.languages import is_foreign, language_code, looks_swapped, script_of
-from seq2seq.data.normalise import normalise
+from seq2seq.data.readers import Corpus, Row
 from seq2seq.data.report import Report
+from seq2seq.data.text import is_foreign, language_code, looks_swapped, normalise, script_of
 from seq2seq.errors import UserError, require
 
 _SWAP_CURE = "Swap the files, the columns or --source-lang and --target-lang, or give --trust-corpus."

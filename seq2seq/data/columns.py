@@ -7,8 +7,8 @@ from itertools import islice
 from statistics import multimode
 
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.languages import known_language, language_code
 from seq2seq.data.tables import PREVIEW_ROWS, Cells, Table, TableError
+from seq2seq.data.text import known_language, language_code
 from seq2seq.errors import UserError
 
 _HEADER_WITHIN = 10  # rows; a title may come first

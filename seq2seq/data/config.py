@@ -29,6 +29,8 @@ class CorpusConfig:
     """Validation text for a language model."""
     dataset: tuple[str, ...] = ()
     """Hugging Face data sets, as ID[:CONFIG] or a local folder."""
+    dictionary: tuple[str, ...] = ()
+    """Tables of word pairs or name pairs, read like --pairs. They are taught inside sentences too."""
     monolingual: tuple[str, ...] = ()
     """Text in the target language, read like --text. It is back-translated into more training pairs."""
     synthetic_source: tuple[str, ...] = ()

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from seq2seq.data.languages import known_language, language_code
 from seq2seq.data.tables import Table, arrow_records, from_records
+from seq2seq.data.text import known_language, language_code
 from seq2seq.errors import UserError, require, say
 
 _VALIDATION_SPLITS = ("validation", "valid", "val", "dev")

@@ -14,7 +14,7 @@ from itertools import count, zip_longest
 from pathlib import Path
 from typing import IO, Any
 
-from seq2seq.data.languages import known_language
+from seq2seq.data.text import known_language
 from seq2seq.errors import UserError, require
 
 MAX_LINE_LENGTH = 1_000_000

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.corpora import Input, open_input, text_files
-from seq2seq.data.prepare import PreparedCorpus
+from seq2seq.data.dataset import PreparedCorpus
+from seq2seq.data.readers import Input, open_input, text_files
 from seq2seq.data.report import Tally
-from seq2seq.data.sentences import split_sentences
-from seq2seq.data.sides import is_not_target, side_of
+from seq2seq.data.text import split_sentences
+from seq2seq.data.tokenizer import is_not_target, side_of
 from seq2seq.errors import require
 
 _MOST_PER_REAL = 10

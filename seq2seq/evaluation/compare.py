@@ -11,8 +11,8 @@ from seq2seq.decoding.config import DecodingConfig
 from seq2seq.errors import flag, require
 from seq2seq.evaluation import diversity
 from seq2seq.evaluation.metrics import References, mean_loss
+from seq2seq.inference.base import Output
 from seq2seq.inference.language_model import LanguageModel
-from seq2seq.inference.text_model import Output
 from seq2seq.inference.translator import Translator
 
 Row = dict[str, Any]

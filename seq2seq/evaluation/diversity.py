@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from seq2seq.inference.phrases import has_loop, phrases
+from seq2seq.data.text import has_loop, phrases
 
 
 def repetition(texts: Sequence[str]) -> float:

@@ -7,9 +7,9 @@ from typing import Any
 from sacrebleu.metrics import BLEU, CHRF
 
 from seq2seq.decoding.config import DecodingConfig
+from seq2seq.inference.base import Output
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.placeholders import values_in
-from seq2seq.inference.text_model import Output
 from seq2seq.inference.translator import Translator
 
 # sacrebleu's default tokenizer splits neither ۔ ، ؟ nor Chinese and Japanese words.

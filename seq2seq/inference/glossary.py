@@ -6,9 +6,9 @@ from pathlib import Path
 import regex
 
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.corpora import read_rows
-from seq2seq.data.languages import looks_swapped, script_of
+from seq2seq.data.readers import read_rows
 from seq2seq.data.tables import TableError
+from seq2seq.data.text import looks_swapped, script_of
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import UserError, require
 

@@ -7,8 +7,8 @@ from typing import Any
 from seq2seq.decoding.config import MAX_TOKENS, DecodingConfig
 from seq2seq.decoding.search import Request
 from seq2seq.errors import require
+from seq2seq.inference.base import OnText, Output, TextModel, as_list, shaped_like, stream_seed
 from seq2seq.inference.config import GENERATING
-from seq2seq.inference.text_model import OnText, Output, TextModel, as_list, shaped_like, stream_seed
 
 USUAL_TOKENS = 200
 """The room that an output has beyond --min-tokens, when --max-tokens is not given."""

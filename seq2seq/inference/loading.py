@@ -8,9 +8,8 @@ from seq2seq.checkpoint import SavedModel
 from seq2seq.errors import UserError, require
 from seq2seq.files import user_path
 from seq2seq.inference.config import RuntimeConfig
-from seq2seq.inference.directions import TwoWayTranslator
 from seq2seq.inference.language_model import LanguageModel
-from seq2seq.inference.translator import Translator
+from seq2seq.inference.translator import Translator, TwoWayTranslator
 from seq2seq.kernels.device import choose_device, decoding_precision
 from seq2seq.model.custom import import_classes
 from seq2seq.options import refuse_unknown

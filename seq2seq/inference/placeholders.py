@@ -15,7 +15,7 @@ import numpy as np
 import regex
 from jaxtyping import Float
 
-from seq2seq.data.examples import Examples
+from seq2seq.data.batching import Examples
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.tokens import UNK
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import regex
 
-from seq2seq.data.normalise import tidy
-from seq2seq.data.sentences import split_sentences
+from seq2seq.data.text import split_sentences, tidy
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.inference.glossary import Glossary
 from seq2seq.inference.placeholders import CLOSING, FIELD, MARKS, OPENING, Placeholders, masked, placeholders

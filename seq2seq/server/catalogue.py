@@ -10,8 +10,8 @@ from pydantic import ConfigDict, TypeAdapter
 from seq2seq.checkpoint import Kind
 from seq2seq.decoding.config import AMATEUR_OPTIONS, STRATEGIES_THAT_TAKE, DecodingConfig, StrategyName
 from seq2seq.evaluation.compare import METHODS
+from seq2seq.inference.base import TextModel
 from seq2seq.inference.config import GENERATING
-from seq2seq.inference.text_model import TextModel
 from seq2seq.inference.translator import Translator
 from seq2seq.server.libre import language_name
 from seq2seq.server.models import UNKNOWN, Models, languages

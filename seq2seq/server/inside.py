@@ -9,14 +9,21 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from seq2seq.data.lines import one_line
-from seq2seq.data.normalise import tidy
+from seq2seq.data.text import tidy
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.errors import require
-from seq2seq.inference.alignment import Alignment, alignment
+from seq2seq.inference.base import TextModel
+from seq2seq.inference.inspect import (
+    Alignment,
+    Neighbourhood,
+    Node,
+    Token,
+    alignment,
+    beam_tree,
+    explained,
+    neighbours,
+)
 from seq2seq.inference.language_model import LanguageModel
-from seq2seq.inference.neighbours import Neighbourhood, neighbours
-from seq2seq.inference.text_model import TextModel
-from seq2seq.inference.tracing import Node, Token, beam_tree, explained
 from seq2seq.inference.translator import Sentence, Translator, joined
 from seq2seq.server.layout import Layout
 from seq2seq.server.models import AUTO, familiarity, in_target_script, languages

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field, TypeAdapter
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from seq2seq.data.languages import language_code, script_of
+from seq2seq.data.text import language_code, script_of
 from seq2seq.errors import require
 from seq2seq.inference.translator import Translator, joined
 from seq2seq.server.layout import Layout

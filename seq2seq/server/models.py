@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from seq2seq.data.languages import language_code, script_of
-from seq2seq.data.sides import side_of
+from seq2seq.data.text import language_code, script_of
+from seq2seq.data.tokenizer import side_of
 from seq2seq.errors import UserError, require
+from seq2seq.inference.base import TextModel
 from seq2seq.inference.language_model import LanguageModel
-from seq2seq.inference.text_model import TextModel
 from seq2seq.inference.translator import Translator
 
 M = TypeVar("M", bound=TextModel)

@@ -15,7 +15,7 @@ from greenlet import getcurrent, greenlet
 from starlette.exceptions import HTTPException
 
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.inference.text_model import ON_PAUSE, TextModel, pause
+from seq2seq.inference.base import ON_PAUSE, TextModel, pause
 from seq2seq.inference.translator import Sentence, Translator
 
 T = TypeVar("T")

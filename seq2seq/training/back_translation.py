@@ -33,7 +33,7 @@ _LEAST_MINUTES = 0.01
 
 
 @dataclass
-class Plan:
+class BatchPlan:
     """What a resumed command needs to know, beside the options."""
 
     preset_options: Options
@@ -105,12 +105,12 @@ class BackTranslation:
             parent = one_way(parent, first.corpus.real)
         return Setup(self._final_intent(), self.team, earlier_stage=parent), started
 
-    def _new_plan(self) -> Plan:
+    def _new_plan(self) -> BatchPlan:
         lenders = {name: getattr(self.intent.launch, name) for name in ("init_from", "tokenizer_from")}
         lenders = {name: os.path.realpath(user_path(path)) for name, path in lenders.items() if path}
-        return Plan(self.intent.preset.options, self.intent.preset.note, lenders)
+        return BatchPlan(self.intent.preset.options, self.intent.preset.note, lenders)
 
-    def _saved_plan(self) -> tuple[Options, Plan]:
+    def _saved_plan(self) -> tuple[Options, BatchPlan]:
         options, facts = self.folder.load_record(PLAN_FILE)
         names: tuple[str, ...] = options.get("monolingual", ())
         require(
@@ -119,7 +119,7 @@ class BackTranslation:
             "Leave that option out, or start a new run.",
         )
         try:
-            return options, Plan(**facts)
+            return options, BatchPlan(**facts)
         except TypeError:
             raise damaged(self.folder.path / PLAN_FILE) from None
 

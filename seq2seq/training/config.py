@@ -127,7 +127,9 @@ _PARTS = CorpusConfig, VocabularyConfig, ModelConfig, TrainingConfig
 CORPUS_LISTS = [option.name for option in fields(CorpusConfig) if option.default == ()]
 VALID_LISTS = [name for name in CORPUS_LISTS if name.startswith("valid_")]
 TRAINING_LISTS = [
-    name for name in CORPUS_LISTS if not name.startswith(("valid_", "monolingual", "synthetic_"))
+    name
+    for name in CORPUS_LISTS
+    if not name.startswith(("valid_", "monolingual", "synthetic_", "dictionary"))
 ]
 """The options that name a corpus, as opposed to adding to one."""
 

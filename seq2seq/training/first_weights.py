@@ -13,8 +13,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional as F
 
-from seq2seq.data.batching import Batches, in_memory
-from seq2seq.data.examples import Examples, Sequences
+from seq2seq.data.batching import Batches, Examples, Sequences, in_memory
 from seq2seq.model.attention import MultiHeadAttention
 from seq2seq.model.seq2seq import Seq2Seq
 from seq2seq.tokens import EOS

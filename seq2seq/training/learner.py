@@ -5,7 +5,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from seq2seq.data.batching import Batches, Plan
+from seq2seq.data.batching import Batches, BatchPlan
 from seq2seq.kernels.device import autocast
 from seq2seq.kernels.graphs import Graphed
 from seq2seq.model.seq2seq import Carried, Seq2Seq
@@ -33,7 +33,7 @@ class Learner:
         self.carried: list[Carried] = [()] * config.accumulate
         """For each part, the decoder's state at the end of the last batch."""
 
-    def update(self, plan: Plan, step: int, learning_rate: float) -> tuple[Tensor, Tensor]:
+    def update(self, plan: BatchPlan, step: int, learning_rate: float) -> tuple[Tensor, Tensor]:
         """Returns this process's summed loss and the gradient's norm, both still on the device."""
         config, team, rate = self.config, self.team, self.network.dropout.rate
         sampling = config.scheduled_sampling * min(1.0, step / _SAMPLING_RAMP)

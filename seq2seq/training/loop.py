@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import torch
 
-from seq2seq.data.batching import Batches, Plan
+from seq2seq.data.batching import Batches, BatchPlan
 from seq2seq.errors import require, say
 from seq2seq.training.dashboard.board import Board
 from seq2seq.training.folder import RunFolder
@@ -91,7 +91,7 @@ class Trainer:
         self.progress.best = {}
         self._validate_and_save([])
 
-    def _plans(self) -> Iterator[Plan]:
+    def _plans(self) -> Iterator[BatchPlan]:
         progress = self.progress
         while True:
             batches = self.real if self.real and progress.real_only else self.learner.batches

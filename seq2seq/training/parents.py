@@ -6,10 +6,9 @@ import numpy as np
 import torch
 
 from seq2seq.checkpoint import ModelInfo, SavedModel
-from seq2seq.data.examples import Examples
-from seq2seq.data.prepare import PreparedCorpus
-from seq2seq.data.sides import is_not_target
-from seq2seq.data.tokenizer import Tokenizer
+from seq2seq.data.batching import Examples
+from seq2seq.data.dataset import PreparedCorpus
+from seq2seq.data.tokenizer import Tokenizer, is_not_target
 from seq2seq.errors import require
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY
 from seq2seq.training.config import Options

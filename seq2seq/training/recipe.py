@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from seq2seq.checkpoint import ModelInfo
-from seq2seq.data.examples import Examples
+from seq2seq.data.batching import Examples
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import flag, require
 from seq2seq.inference.placeholders import suits

@@ -4,7 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from seq2seq.data.config import VocabularyConfig
-from seq2seq.data.prepare import PreparedCorpus
+from seq2seq.data.dataset import PreparedCorpus
 from seq2seq.errors import flag, require
 from seq2seq.model.config import ModelConfig
 from seq2seq.training.config import Options, TrainingConfig

@@ -7,7 +7,7 @@ import torch
 
 from seq2seq.checkpoint import ModelInfo, SavedModel, damaged
 from seq2seq.data.batching import Batches
-from seq2seq.data.prepare import PreparedCorpus, prepare
+from seq2seq.data.dataset import PreparedCorpus, prepare
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import require, say
 from seq2seq.files import user_path

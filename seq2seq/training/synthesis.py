@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from seq2seq.data.dataset import in_batches
 from seq2seq.data.lines import read_lines
-from seq2seq.data.parts import in_batches
 from seq2seq.errors import say
 from seq2seq.files import replacing
 from seq2seq.inference.translator import Translator

@@ -5,9 +5,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from seq2seq.checkpoint import SavedModel
-from seq2seq.data.batching import in_memory
-from seq2seq.data.examples import Examples
-from seq2seq.data.prepare import PreparedCorpus
+from seq2seq.data.batching import Examples, in_memory
+from seq2seq.data.dataset import PreparedCorpus
 from seq2seq.evaluation.metrics import References, perplexity, text_scores
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.loading import text_model

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from seq2seq.data.config import CorpusConfig, VocabularyConfig
-from seq2seq.data.prepare import prepare
+from seq2seq.data.dataset import prepare
 
 PAIRS = [
     ("The window is shut.", "کھڑکی بند ہے۔"),

@@ -4,8 +4,7 @@ from itertools import pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seq2seq.data.batching import LONGEST_SPAN, Batches, in_memory
-from seq2seq.data.examples import Examples
+from seq2seq.data.batching import LONGEST_SPAN, Batches, Examples, in_memory
 from seq2seq.tokens import EOS, PAD, SOS
 
 LINES = st.lists(st.lists(st.integers(4, 30), max_size=25), min_size=1, max_size=30)

@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 
 import seq2seq
-from seq2seq.data import prepare
+from seq2seq.data import dataset
 from seq2seq.errors import UserError
 
 
 @pytest.fixture
 def builds(monkeypatch):
     """A list that grows by one each time a corpus is prepared afresh."""
-    calls, build = [], prepare._build
-    monkeypatch.setattr(prepare, "_build", lambda *arguments: calls.append(build(*arguments)))
+    calls, build = [], dataset._build
+    monkeypatch.setattr(dataset, "_build", lambda *arguments: calls.append(build(*arguments)))
     return calls
 
 
@@ -70,7 +70,7 @@ def test_an_interrupted_run_leaves_no_entry(run, aligned, pairs, cache_folder, m
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(prepare.Tokenizer, "save", interrupt)
+    monkeypatch.setattr(dataset.Tokenizer, "save", interrupt)
     with pytest.raises(KeyboardInterrupt):
         run(**aligned(pairs))
     assert not [path for path in cache_folder.iterdir() if path.is_dir()]
@@ -93,7 +93,7 @@ def test_another_process_gets_the_same_ids_without_heavy_imports(run, aligned, p
     fingerprint = run(**aligned(pairs)).fingerprint
     shutil.rmtree(cache_folder)
     program = (
-        "import sys; from seq2seq.data.prepare import *;"
+        "import sys; from seq2seq.data.dataset import *;"
         "print(prepare(CorpusConfig(('train.en',), ('train.ur',)), VocabularyConfig()).fingerprint,"
         "*{'torch', 'datasets', 'pyarrow', 'python_calamine'} & set(sys.modules))"
     )

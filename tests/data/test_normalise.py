@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seq2seq.data.normalise import normalise
+from seq2seq.data.text import normalise
 
 TRICKY = "يیىكهہھةۀەےاوتبپ\u0653\u0654\u0655\u064e\u0651\u0640\u200c\u200f\ufeff\ufe71\ufbaaﷺﻻ \0\xa0"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from seq2seq.data.parts import SYNTHETIC_TAG, TURNED_TAG
+from seq2seq.data.dataset import REVERSE_TAG, SYNTHETIC_TAG
 from seq2seq.errors import UserError
 
 
@@ -12,7 +12,7 @@ def tagged(corpus, decoded, tag):
 def test_both_directions_adds_each_pair_turned_round_and_tagged(run, decoded, aligned, toy_pairs):
     corpus = run(**aligned(toy_pairs), both_directions=True)
     real = decoded(corpus, corpus.real)
-    assert tagged(corpus, decoded, TURNED_TAG) == [(target, source) for source, target in real]
+    assert tagged(corpus, decoded, REVERSE_TAG) == [(target, source) for source, target in real]
     assert len(corpus.train) == 2 * len(real) and set(real) < set(toy_pairs)
     assert corpus.real.source.ids.max() < corpus.tokenizer.output_size
 

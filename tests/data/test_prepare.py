@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from seq2seq.data import parts, prepare
+from seq2seq.data import dataset
 from seq2seq.errors import UserError
 
 
@@ -137,8 +137,8 @@ def test_a_folder_is_its_text_files_in_order(run, decoded, write):
 
 
 def test_a_large_corpus_learns_from_a_sample_and_encodes_it_all(read, aligned, monkeypatch):
-    monkeypatch.setattr(prepare, "SAMPLE_CHARACTERS", 500)
-    monkeypatch.setattr(parts, "_BATCH_CHARACTERS", 300)
+    monkeypatch.setattr(dataset, "SAMPLE_CHARACTERS", 500)
+    monkeypatch.setattr(dataset, "_BATCH_CHARACTERS", 300)
     pairs = [*numbered(100), ("Zebra", "زیبرا")]
     assert read(**aligned(pairs)) == sorted(pairs)
 

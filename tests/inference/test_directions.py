@@ -4,7 +4,7 @@ import pytest
 
 import seq2seq
 from seq2seq.data.config import VocabularyConfig
-from seq2seq.data.sides import side_of
+from seq2seq.data.tokenizer import side_of
 from seq2seq.data.vocabulary import learn_vocabulary
 
 ENGLISH, URDU = "The king eats fish.", "بادشاہ مچھلی کھاتا ہے۔"

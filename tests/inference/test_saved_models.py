@@ -9,8 +9,7 @@ import torch
 import seq2seq
 from seq2seq import UserError
 from seq2seq.checkpoint import FORMAT, SavedModel
-from seq2seq.data.sides import side_of
-from seq2seq.data.tokenizer import Tokenizer
+from seq2seq.data.tokenizer import Tokenizer, side_of
 
 FORMATS = Path(__file__).parents[1] / "formats"
 FILES = ["model.json", "model.safetensors", "tokenizer.json", "tokenizer.model"]

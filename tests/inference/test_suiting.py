@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 import seq2seq
-from seq2seq.data.batching import in_memory
-from seq2seq.data.examples import Examples
+from seq2seq.data.batching import Examples, in_memory
 from seq2seq.inference.placeholders import suits
 
 

@@ -5,8 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from seq2seq.data.batching import Batches, in_memory, padded_source
-from seq2seq.data.examples import Examples
+from seq2seq.data.batching import Batches, Examples, in_memory, padded_source
 from seq2seq.model.config import ModelConfig
 from seq2seq.model.layers import TiedOutput
 from seq2seq.model.seq2seq import BoundNetwork, Seq2Seq

@@ -9,7 +9,7 @@ import torch
 import seq2seq
 from seq2seq.data.batching import padded_source
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.inference.alignment import alignment
+from seq2seq.inference.inspect import alignment
 from seq2seq.model.seq2seq import BoundNetwork
 from seq2seq.tokens import SOS
 

@@ -13,7 +13,7 @@ import pytest
 from starlette.exceptions import HTTPException
 
 from seq2seq.errors import UserError, require
-from seq2seq.inference.text_model import pause
+from seq2seq.inference.base import pause
 from seq2seq.inference.translator import joined
 from seq2seq.model.seq2seq import BoundNetwork
 from seq2seq.server import worker as worker_module

@@ -10,7 +10,7 @@ import torch
 import seq2seq
 from seq2seq.checkpoint import SavedModel
 from seq2seq.data import monolingual
-from seq2seq.data.parts import SYNTHETIC_TAG
+from seq2seq.data.dataset import SYNTHETIC_TAG
 from seq2seq.inference.translator import Translator
 from seq2seq.training import back_translation, synthesis
 from seq2seq.training.learner import Learner

@@ -6,8 +6,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import seq2seq
-from seq2seq.data.batching import Batches, in_memory
-from seq2seq.data.examples import Examples
+from seq2seq.data.batching import Batches, Examples, in_memory
 from seq2seq.kernels.graphs import Graphed
 from seq2seq.model.config import ModelConfig
 from seq2seq.model.seq2seq import Seq2Seq

@@ -10,8 +10,7 @@ from torch.testing import assert_close
 
 import seq2seq
 from seq2seq.checkpoint import SavedModel, read_tensors
-from seq2seq.data.batching import Batches, in_memory
-from seq2seq.data.examples import Examples, Sequences
+from seq2seq.data.batching import Batches, Examples, Sequences, in_memory
 from seq2seq.model.config import ModelConfig
 from seq2seq.model.seq2seq import BoundNetwork, Seq2Seq
 from seq2seq.tokens import EOS, SOS

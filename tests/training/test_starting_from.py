@@ -6,8 +6,7 @@ from torch.nn import functional as F
 
 import seq2seq
 from seq2seq.checkpoint import SavedModel
-from seq2seq.data.batching import in_memory
-from seq2seq.data.examples import Examples
+from seq2seq.data.batching import Examples, in_memory
 from seq2seq.inference.translator import Translator
 from seq2seq.training.parents import one_way
 

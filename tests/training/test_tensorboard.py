@@ -21,7 +21,7 @@ from werkzeug.test import Client
 import seq2seq
 from seq2seq.checkpoint import SavedModel
 from seq2seq.evaluation.metrics import References
-from seq2seq.inference.alignment import Alignment
+from seq2seq.inference.inspect import Alignment
 from seq2seq.training.dashboard import lettering
 from seq2seq.training.dashboard.attention_map import attention_map
 from seq2seq.training.dashboard.hyperparameters import write_hyperparameters

@@ -11,7 +11,7 @@ import seq2seq
 from seq2seq import UserError
 from seq2seq.checkpoint import SavedModel
 from seq2seq.data.config import CorpusConfig, VocabularyConfig
-from seq2seq.data.prepare import prepare
+from seq2seq.data.dataset import prepare
 from seq2seq.model.config import ModelConfig
 from seq2seq.model.seq2seq import Seq2Seq
 from seq2seq.training.config import TrainingConfig

@@ -4,7 +4,7 @@ from bisect import bisect
 
 from PIL import Image
 
-from seq2seq.inference.alignment import Alignment
+from seq2seq.inference.inspect import Alignment
 from seq2seq.training.dashboard import lettering
 from seq2seq.training.dashboard.markup import runs_right_to_left, table
 

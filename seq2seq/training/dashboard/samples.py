@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from PIL.Image import Image
 
-from seq2seq.inference.alignment import alignment
+from seq2seq.inference.inspect import alignment
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.translator import Sentence, Translator, joined
 from seq2seq.training.dashboard.attention_map import attention_map

@@ -14,8 +14,7 @@ import numpy as np
 import torch
 
 from seq2seq.checkpoint import SavedModel
-from seq2seq.data.batching import Batches, in_memory, padded_source
-from seq2seq.data.examples import Examples
+from seq2seq.data.batching import Batches, Examples, in_memory, padded_source
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.decode import decode
 from seq2seq.decoding.ensemble import Ensemble, ExpertMinusAmateur

@@ -10,9 +10,9 @@ from seq2seq.data import hub
 from seq2seq.data.cache import file_digest
 from seq2seq.data.columns import Layout, find_layout
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.languages import known_language, language_code
 from seq2seq.data.lines import one_line, read_aligned, read_lines, suffix_of, unreadable
 from seq2seq.data.tables import TABLE_SUFFIXES, Table, readings
+from seq2seq.data.text import known_language, language_code
 from seq2seq.errors import require
 
 Row = tuple[int, str, str]
