@@ -19,7 +19,7 @@ from typing import Any
 from seq2seq.cli.arguments import quick_imports
 from seq2seq.cli.main import STARTED, run
 
-NEEDED_ANYWAY = "training.learner", "training.folder", "evaluation.metrics", "inference.loading"
+NEEDED_ANYWAY = "checkpoint", "evaluation.metrics", "inference.loading"
 spent: dict[str, float] = defaultdict(float)
 
 
@@ -47,17 +47,14 @@ def main() -> None:
         before = time.perf_counter()
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        from seq2seq.training.dashboard.board import Board
-        from seq2seq.training.dashboard.norms import Norms
-        from seq2seq.training.dashboard.samples import Samples
+        from seq2seq.training.tensorboard import Board, Samples
 
         spent["Imports"] = time.perf_counter() - before
 
     count("Opening and closing", Board, "__init__", "close")
-    count("Curves", Board, "trained")
-    count("Measuring norms", Norms, "_measure")
+    count("Curves and norms", Board, "trained")
     count("Making samples and maps", Samples, "add_writing", "add_translations")
-    count("Writing scores, samples and maps", Board, "validated")
+    count("Gradients by distance, and writing a validation", Board, "validated")
     count("Writing E", Board, "saved_weights")
     count("The writer's thread", RecordWriter, "write", clock=time.thread_time)
     with tempfile.TemporaryDirectory() as folder:

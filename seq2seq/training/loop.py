@@ -8,12 +8,12 @@ import torch
 
 from seq2seq.data.batching import Batches, BatchPlan
 from seq2seq.errors import require, say
-from seq2seq.training.dashboard.board import Board
 from seq2seq.training.folder import RunFolder
 from seq2seq.training.interruptions import CLOCK, deferred_signals
 from seq2seq.training.learner import Learner
 from seq2seq.training.monitor import Monitor
 from seq2seq.training.schedule import Progress, Schedule
+from seq2seq.training.tensorboard import Board
 from seq2seq.training.validation import Validator
 
 _REPORT_EVERY = 10  # steps; reading the loss makes a GPU wait
@@ -52,7 +52,9 @@ class Trainer:
                 if progress.deadline and schedule.spent(progress) >= 1:
                     say("Starting up has left no time to train. Go on with --resume and more --minutes.")
                 spent = schedule.spent(progress) if self.config.budget else None
-                board = Board(self.folder, self.validator.model, self.learner, progress)
+                options, data = self.folder.load_record()
+                valid = self.validator.sources, self.validator.targets
+                board = Board(self.folder.events, self.validator.model, progress.step, options | data, valid)
                 self.monitor = stack.enter_context(closing(Monitor(board, progress, spent)))
             if progress.parent_is_best and not progress.best:
                 self._validate_and_save(signals)
@@ -120,7 +122,8 @@ class Trainer:
         self.unreported = []
         loss = sum(self.team.gathered(torch.stack(losses).sum().item())) / sum(counts)
         if self.monitor:
-            self.monitor.trained(self.progress, self.schedule.spent(self.progress), loss, **scalars)
+            norms = self.learner.optimizer.gradient_norms
+            self.monitor.trained(self.progress, self.schedule.spent(self.progress), loss, norms, **scalars)
 
     def _validate_and_save(self, signals: list[int]) -> None:
         progress, began = self.progress, self.progress.seconds
@@ -138,4 +141,4 @@ class Trainer:
     def _save_weights(self) -> None:
         self.team.by_leader(lambda: self.validator.model.save_weights(self.folder.path))
         if self.monitor:
-            self.monitor.board.saved_weights()
+            self.monitor.board.saved_weights(self.progress.step)

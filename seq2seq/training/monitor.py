@@ -4,12 +4,12 @@ import sys
 import time
 from contextlib import suppress
 
+from torch import Tensor
 from tqdm import tqdm
 
 from seq2seq.evaluation.metrics import perplexity
-from seq2seq.training.dashboard.board import Board
-from seq2seq.training.dashboard.samples import Pages
 from seq2seq.training.schedule import Progress
+from seq2seq.training.tensorboard import Board, Pages
 
 
 class Monitor:
@@ -28,12 +28,12 @@ class Monitor:
         )
         self.since = time.perf_counter(), progress.tokens
 
-    def trained(self, progress: Progress, spent: float, loss: float, **scalars: float) -> None:
+    def trained(self, progress: Progress, spent: float, loss: float, norms: Tensor, **scalars: float) -> None:
         now = time.perf_counter()
         speed = (progress.tokens - self.since[1]) / (now - self.since[0])
         self.since = now, progress.tokens
         scalars |= {"loss": loss, "perplexity": perplexity(loss), "tokens_per_second": speed}
-        self.board.trained(scalars)
+        self.board.trained(progress.step, scalars, norms)
         self.bar.set_postfix_str(
             f"step {progress.step:,}, loss {loss:.2f}, {speed:,.0f} tokens/s", refresh=False
         )
@@ -41,7 +41,7 @@ class Monitor:
             self.bar.update(min(spent, 1.0) - self.bar.n)
 
     def validated(self, progress: Progress, scores: dict[str, float], pages: Pages) -> None:
-        self.board.validated(scores, pages)
+        self.board.validated(progress.step, scores, progress.best, pages)
         where = f"epoch {progress.epoch + 1}" if progress.step else "before training"
         with suppress(OSError):
             self.bar.write(f"Step {progress.step:,}, {where}: {describe(scores)}", sys.stderr)

@@ -12,7 +12,7 @@ from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.loading import text_model
 from seq2seq.inference.translator import Translator, joined
 from seq2seq.kernels.device import autocast, decoding_precision
-from seq2seq.training.dashboard.samples import Samples
+from seq2seq.training.tensorboard import Samples
 
 MOST_TOKENS = 60_000
 """Of a larger validation set, only the beginning is used."""

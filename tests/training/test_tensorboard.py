@@ -2,6 +2,7 @@ import io
 import json
 import math
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -21,13 +22,12 @@ from werkzeug.test import Client
 import seq2seq
 from seq2seq.checkpoint import SavedModel
 from seq2seq.evaluation.metrics import References
+from seq2seq.inference.attention_map import LINE_HEIGHT, attention_map, can_draw, draw_word
 from seq2seq.inference.inspect import Alignment
-from seq2seq.training.dashboard import lettering
-from seq2seq.training.dashboard.attention_map import attention_map
-from seq2seq.training.dashboard.hyperparameters import write_hyperparameters
-from seq2seq.training.dashboard.markup import table
-from seq2seq.training.folder import RunFolder
-from seq2seq.training.loop import Trainer
+from seq2seq.model.cells import Cell
+from seq2seq.model.config import ModelConfig
+from seq2seq.tokens import SOS
+from seq2seq.training.tensorboard import Board, _attention_page, _table, gradient_by_distance
 
 RLI, PDI = "\N{RIGHT-TO-LEFT ISOLATE}", "\N{POP DIRECTIONAL ISOLATE}"
 
@@ -92,56 +92,53 @@ def test_markup_in_the_text_stays_text():
         "</td></table><img src=x><!--",
         "g\n\n```\nh\n```",
     ]
-    assert cells(table(texts, [texts])) == [[" ".join(text.split()) for text in texts]] * 2
-
-
-def test_most_letters_set_a_texts_direction():
-    urdu, english = "BBC کی خبر درست ہے!", "خبر means news."
-    assert cells(table([urdu, english], [])) == [[RLI + urdu + PDI, english]]
+    assert cells(_table(texts, [texts])) == [[" ".join(text.split()) for text in texts]] * 2
 
 
 def test_a_translator_has_attention_maps_unless_it_has_no_attention(translator_folder, toy, tmp_path):
     picture = events_of(translator_folder).Images("attention/1")[-1].encoded_image_string
     assert len(Image.open(io.BytesIO(picture)).getcolors(2**24)) > 100
     seq2seq.train(**toy, attention=False, steps=1, out=tmp_path)
-    assert not events_of(tmp_path).Tags()["images"]
+    assert events_of(tmp_path).Tags()["images"] == ["gradient_by_distance"]
 
 
 @pytest.mark.parametrize(("source", "side"), [(["one", "two"], 0), (["ایک", "دو"], 1)])
 def test_a_maps_columns_run_as_the_source_is_read(source, side):
     picture = np.asarray(attention_map(Alignment(source, ["."], [1.0], [[1.0, 0.0]])).convert("L"))
-    halves = np.array_split(picture[lettering.HEIGHT :], 2, axis=1)
+    halves = np.array_split(picture[LINE_HEIGHT:], 2, axis=1)
     assert halves[side].mean() < halves[1 - side].mean() - 100
 
 
 def test_a_script_that_the_font_lacks_is_left_to_the_browser():
-    page = attention_map(Alignment(["red", "<b>"], ["लाल"], [1.0], [[0.9, 0.0]]))
+    page = _attention_page(Alignment(["red", "<b>"], ["लाल"], [1.0], [[0.9, 0.0]]), False)
     assert cells(page) == [["", "red", "<b>"], ["लाल", "███", ""]]
 
 
 def test_urdu_is_drawn_joined_and_from_the_right():
     def inked(word):
-        return np.asarray(lettering.drawn(word)) > 100
+        return np.asarray(draw_word(word)) > 100
 
-    assert lettering.can_draw("ٹڈڑںھہۂۃےۓ۔،؟")
+    assert can_draw("ٹڈڑںھہۂۃےۓ۔،؟")
     assert (np.diff(np.flatnonzero(inked("سہسے").any(0))) == 1).all()
-    tops = inked("سلا")[: lettering.HEIGHT // 3].any(0)  # only the last two letters are tall
+    tops = inked("سلا")[: LINE_HEIGHT // 3].any(0)  # only the last two letters are tall
     assert 0 < np.flatnonzero(tops).max() < len(tops) / 2
-    assert lettering._runs("(1,500ویں)") == [("ویں)", "rtl"), ("1,500", "ltr"), ("(", "rtl")]
+    number, ordinal = inked("1,500")[:, 6:], inked("1,500ویں")
+    assert (ordinal[:, -number.shape[1] :] != number).sum() < number.sum()  # on the right, and not reversed
 
 
 @pytest.mark.parametrize("clip", [1e-3, 1e3])
 def test_norms_are_those_of_each_module_before_clipping(clip, toy, tmp_path, device, monkeypatch):
     true = {}
 
-    def recording(trainer, run=Trainer.run):
-        for name, weight in trainer.learner.network.encoder.named_parameters():
-            weight.register_hook(lambda grad, n=name, w=weight: true.update({n: (w.norm(), grad.norm())}))
-        return run(trainer)
+    def recording(board, folder, model, *arguments, start=Board.__init__):
+        for name, weight in model.network.encoder.named_parameters():
+            weight.register_hook(lambda grad, n=name: true.update({n: grad.norm()}))
+        start(board, folder, model, *arguments)
 
-    monkeypatch.setattr(Trainer, "run", recording)
+    monkeypatch.setattr(Board, "__init__", recording)
     seq2seq.train(**toy | {"device": device.type}, steps=10, clip=clip, out=tmp_path)
-    for group, norms in zip(("weight", "weight_gradient"), zip(*true.values(), strict=True), strict=True):
+    weights = [weight.norm() for weight in SavedModel.load(tmp_path).network.encoder.parameters()]
+    for group, norms in {"weight": weights, "weight_gradient": list(true.values())}.items():
         expected = pytest.approx(torch.stack(norms).norm().item(), 1e-4)
         assert curve(tmp_path, f"{group}_norm/encoder") == [(10, expected)]
     tags = [tag for tag in events_of(tmp_path).Tags()["scalars"] if tag.startswith("weight_gradient_norm/")]
@@ -172,7 +169,7 @@ def test_each_run_has_one_row_with_its_last_budget_and_its_saved_scores(toy_text
         seq2seq.train(**options, steps=10, out=tmp_path / name)
     seq2seq.train(resume=True, steps=80, patience=0, out=tmp_path / "b/run")
     first, second = sorted(table_of_runs(tmp_path), key=lambda row: row["steps"])
-    assert (first["steps"], second["steps"], second["text"]) == (10, 80, "toy.en")
+    assert (first["steps"], second["steps"], second["text"][-7:]) == (10, 80, "/toy.en")
     saved = SavedModel.load(tmp_path / "b/run").scores["loss"]
     assert second["valid/loss"] > second["best/loss"] == pytest.approx(saved)
     assert [step for step, _ in curve(tmp_path / "b/run", "train/loss")] == list(range(10, 81, 10))
@@ -203,10 +200,44 @@ def test_a_two_way_model_is_scored_and_shown_both_ways(toy, toy_pairs, tmp_path)
     assert scores["loss"] == pytest.approx(-np.mean(log_probs), 1e-4)
 
 
-def test_a_file_name_that_is_not_utf_8_does_not_stop_a_run(tmp_path):
-    folder = RunFolder(tmp_path)
-    folder.events.mkdir()
-    folder.save_record({"text": ("caf\udce9.txt",)}, {})
-    write_hyperparameters(folder)
-    (events,) = folder.events.iterdir()
-    assert b"caf?.txt" in events.read_bytes()
+def test_a_file_name_that_is_not_utf_8_does_not_stop_a_run(writer_folder, tmp_path):
+    Board(tmp_path, SavedModel.load(writer_folder), 0, {"text": ("caf\udce9.txt",)}, ([], [])).close()
+    assert [row["text"] for row in table_of_runs(tmp_path)] == ["caf?.txt"]
+
+
+@pytest.mark.parametrize("kept", [0.1, 1.0, 1.5])
+def test_the_gradient_of_a_linear_cell_changes_by_its_factor_at_each_step(kept, writer_folder, toy_pairs):
+    class Linear(Cell):
+        vectors = 2  # the second is never read
+
+        def step(self, from_input, state):
+            return kept * state[0] + from_input, from_input
+
+    trained = SavedModel.load(writer_folder)
+    config = ModelConfig(cell="FILE.py:Linear", embedding_size=8, hidden_size=8, plain=True)
+    torch.manual_seed(0)
+    model = SavedModel.untrained(replace(trained.info, model=config), trained.tokenizer, {"cell": Linear})
+    long = " ".join(english for english, _ in toy_pairs[:9])
+    norms = gradient_by_distance(model, [], ["Ali", long, "Ali", long], farthest=24)
+
+    # The features are h itself, so the gradient at the last step is Wᵀ (softmax - one-hot).
+    *fed, wanted = [SOS, *model.tokenizer.encode_target([long])[0][:24]]
+    network = model.network
+    features, _, _ = network.decoder.unroll(network.fed(torch.tensor(fed)[:, None]), network.start(None, 1))
+    error = network.scores(features[-1])[0].exp() - torch.eye(model.tokenizer.output_size)[wanted]
+    at_last = (error @ network.output.weight).norm().item()
+    assert norms == pytest.approx({d: at_last * kept**d for d in range(1, 25)}, rel=1e-3, abs=0)
+    assert network.training and all(weight.grad is None for weight in network.parameters())
+
+
+def test_the_gradient_by_distance_is_logged_and_changes_no_weight(toy, toy_pairs, tmp_path, monkeypatch):
+    options = toy | {"valid_source": toy["source"], "valid_target": toy["target"], "dropout": 0.3}
+    seq2seq.train(**options, steps=6, validate_every=2, out=tmp_path / "with")
+    monkeypatch.setattr("seq2seq.training.tensorboard.gradient_by_distance", lambda *_: {})
+    seq2seq.train(**options, steps=6, validate_every=2, out=tmp_path / "without")
+    model, other = (SavedModel.load(tmp_path / name) for name in ("with", "without"))
+    assert all(map(torch.equal, model.network.parameters(), other.network.parameters()))
+    logged = dict(curve(tmp_path / "with", "gradient_by_distance/04"))
+    saved = gradient_by_distance(model, *zip(*toy_pairs, strict=True))[4]
+    assert list(logged) == [2, 4, 6] and pytest.approx(saved, 1e-4) in list(logged.values())
+    assert curve(tmp_path / "with", "train/loss") == curve(tmp_path / "without", "train/loss")
