@@ -1,10 +1,12 @@
 """The serve command."""
 
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import tyro
 
@@ -38,24 +40,29 @@ def main(arguments: list[str]) -> None:
     with quick_imports():
         from seq2seq.checkpoint import ModelInfo
         from seq2seq.inference.loading import load
-        from seq2seq.server.listening import Listener
-        from seq2seq.server.models import Models
+        from seq2seq.server.app import Listener
         from seq2seq.server.worker import MODEL_THREAD
     tune_process(options.runtime.threads)
     folders = [user_path(folder) for folder in options.model] or _newest_of_each_kind()
     infos = [ModelInfo.load(folder) for folder in folders]
     listener = Listener(options.server)
-    loaded = []
+    models: dict[str, Any] = {}
     for folder, info in zip(folders, infos, strict=True):
         runtime = options.runtime if info.kind == "translator" else replace(options.runtime, to=None)
         model = MODEL_THREAD.submit(load, folder, **asdict(runtime)).result()
-        loaded.append((folder, model))
+        models[_unique_name(folder, models)] = model
         say(f"Using {folder}, a {info.kind} ({model.precision} on {model.device}). {info.note}".strip())
     if not listener.on_loopback:
         say("This address is open to other machines, and the server has no login.")
-    server = listener.server(Models(loaded))
+    server = listener.server(models)
     say(f"The page is at {listener.url} and the API's docs at {listener.url}/docs. Ctrl-C stops it.")
     server.run([listener.socket])
+
+
+def _unique_name(folder: Path, taken: Container[str]) -> str:
+    """The folder's own name, so that no path of this machine is given out, with a number if it is taken."""
+    name = folder.resolve().name
+    return next(f"{name}-{n}" for n in count(2) if f"{name}-{n}" not in taken) if name in taken else name
 
 
 def _newest_of_each_kind() -> list[Path]:

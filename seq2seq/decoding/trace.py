@@ -17,15 +17,15 @@ from seq2seq.kernels.topk import Scores
 from seq2seq.tokens import EOS
 from seq2seq.types import Stepper
 
-Pieces = Callable[[Sequence[int]], list[str]]
-"""From token ids to their names."""
-Fate = Literal["kept", "pruned", "finished"]
+Status = Literal["kept", "pruned", "finished"]
 
 _LIKELIEST, _BEST_LEFT, _BEST_CUT = 8, 3, 2  # the candidates that are listed
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A token that could have been chosen."""
+
     token: str
     chosen: bool
     probability: float
@@ -62,7 +62,7 @@ def replay(
     request: Request,
     config: DecodingConfig,
     tokens: Sequence[int],
-    pieces: Pieces,
+    pieces: Callable[[Sequence[int]], list[str]],
     device: torch.device | str,
     allow_unknown: bool = False,
 ) -> list[Distribution]:
@@ -90,7 +90,10 @@ def replay(
 
 
 def _distribution(
-    stages: dict[str, Float[Tensor, " vocabulary"]], chosen: int, pieces: Pieces, in_log_space: bool
+    stages: dict[str, Float[Tensor, " vocabulary"]],
+    chosen: int,
+    pieces: Callable[..., list[str]],
+    in_log_space: bool,
 ) -> Distribution:
     model, final = stages["model"], next(reversed(stages.values()))
     probs, shares = model.softmax(0), final.softmax(0)
@@ -116,38 +119,39 @@ class Branch(NamedTuple):
     """One path's extension by one token."""
 
     parent: int
-    """The place in the step before of the branch that it extends. 0 at the first step."""
-    token: int
-    score: float
+    """The index, in the step before, of the branch that it extends. 0 at the first step."""
+    path: list[int]
+    log_prob: float
+    """The last token's."""
     total: float
-    fate: Fate
+    """The sum along the path, which decides what is kept."""
+    status: Status
 
 
 class Tree:
-    """An `OnChoice`. Each step lists the chosen branches, best first, and then the nearest misses."""
+    """Records a search, as its `on_choice`. A step lists the chosen branches, then the best pruned."""
 
-    def __init__(self, misses: int) -> None:
-        self.misses = misses
+    def __init__(self, pruned: int) -> None:
+        self.pruned = pruned
         self.steps: list[list[Branch]] = []
-        self._live = {0: 0.0}  # the total of each live row; a chosen branch's place is its next row
 
     def __call__(self, rows: Rows, scores: Scores, choice: Choice) -> None:
-        beam_scores = (
-            scores + scores.new_tensor([self._live.get(r, -math.inf) for r in range(len(scores))])[:, None]
-        )
+        # The nth branch that was chosen at the last step is this step's nth row.
+        before = self.steps[-1] if self.steps else [Branch(0, [], 0.0, 0.0, "kept")]
+        totals = torch.full_like(scores, -math.inf)
+        for row, branch in enumerate(before):
+            if branch.status == "kept":
+                totals[row] = scores[row] + branch.total
+
+        def extend(row: int, token: int, status: Status) -> Branch:
+            path = [*before[row].path, token]
+            return Branch(row, path, float(scores[row, token]), float(totals[row, token]), status)
+
+        step, at_limit = [], rows.position + 1 == rows.requests[0].end
         parents = [0] if choice.parents is None else choice.parents.tolist()
-        picks = zip(parents, choice.tokens.tolist(), choice.beam_scores.tolist(), strict=True)
-        chosen = [(row, token) for row, token, total in picks if total > -math.inf]
-        values, places = beam_scores.view(-1).topk(min(len(chosen) + self.misses, beam_scores.numel()))
-        best = [divmod(place, scores.shape[1]) for place in places[values > -math.inf].tolist()]
-        missed = [pair for pair in best if pair not in chosen][: self.misses]
-
-        def branch(row: int, token: int, fate: Fate) -> Branch:
-            return Branch(row, token, float(scores[row, token]), float(beam_scores[row, token]), fate)
-
-        at_limit = rows.position + 1 == rows.requests[0].end
-        step = [
-            branch(row, token, "finished" if at_limit or token == EOS else "kept") for row, token in chosen
-        ]
-        self._live = {place: own.total for place, own in enumerate(step) if own.fate == "kept"}
-        self.steps.append(step + [branch(row, token, "pruned") for row, token in missed])
+        for row, token, total in zip(parents, choice.tokens.tolist(), choice.beam_scores, strict=True):
+            if total > -math.inf:
+                step.append(extend(row, token, "finished" if at_limit or token == EOS else "kept"))
+                totals[row, token] = -math.inf  # which leaves the pruned ones
+        misses = (divmod(index, scores.shape[1]) for index in _best(totals.view(-1), self.pruned))
+        self.steps.append(step + [extend(row, token, "pruned") for row, token in misses])

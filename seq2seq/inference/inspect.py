@@ -1,8 +1,9 @@
-"""A look inside a model: word alignments, the search's tree, a token's choices and a word's neighbours."""
+"""A look inside a model: word alignments, the beam's tree, a token's candidates and a word's neighbours."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch.nn import functional as F
@@ -11,18 +12,21 @@ from seq2seq.data.tokenizer import SPECIAL_PIECES
 from seq2seq.decoding.beam import length_divisor
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.search import Request
-from seq2seq.decoding.trace import Distribution, Fate, Tree
+from seq2seq.decoding.trace import Branch, Distribution, Status, Tree
 from seq2seq.errors import require
 from seq2seq.inference.base import Output, TextModel, pause
 from seq2seq.inference.translator import Sentence, Translator
 from seq2seq.inference.word_attention import word_attention, words_of
 
+_PRUNED_SHOWN = 3  # at each step of a tree
+
 
 @dataclass(frozen=True)
 class Alignment:
+    """A translation word by word. The words have the user's text in place of each placeholder."""
+
     source: list[str]
     output: list[str]
-    """As the model wrote them, but with the user's text for each stand-in."""
     confidence: list[float]
     """Each output word's probability, given the words before it."""
     attention: list[list[float]] | None
@@ -50,24 +54,38 @@ def alignment(translator: Translator, sentence: Sentence, rank: int = 0) -> Alig
     )
 
 
-_MISSES = 3
-
-
 @dataclass(frozen=True)
 class Node:
+    """A `Branch` of the search, as text."""
+
     parent: int
-    """The place in the step before of the node that it extends. 0 at the first step."""
     token: str
     text: str
     """The whole path."""
     log_prob: float
     total: float
-    """The sum along the path, which decides what is kept."""
-    fate: Fate
+    status: Status
     score: float | None
     """A finished path's total over its length penalty, which decides the winner."""
     best: bool
     """Whether the winning path ends here."""
+
+
+def beam_tree(
+    model: TextModel, request: Request, config: DecodingConfig, restored: Callable[[str], str] = str
+) -> list[list[Node]]:
+    """Run a beam search, and list each step's chosen paths, best first, and then the best pruned ones."""
+    tree, tokenizer = Tree(_PRUNED_SHOWN), model.tokenizer
+    winner = model.ids(model.watched(request, config, tree)[0])
+
+    def node(branch: Branch) -> Node:
+        pause()
+        parent, path, log_prob, total, status = branch
+        (token,), (text,) = tokenizer.pieces(path[-1:]), tokenizer.decode([[*request.prefix, *path]])
+        score = total / length_divisor(config, len(path)) if status == "finished" else None
+        return Node(parent, token, restored(text), log_prob, total, status, score, path == winner)
+
+    return [list(map(node, step)) for step in tree.steps]
 
 
 @dataclass(frozen=True)
@@ -77,36 +95,12 @@ class Token:
     distribution: Distribution
 
 
-def beam_tree(
-    model: TextModel, request: Request, config: DecodingConfig, restored: Callable[[str], str] = str
-) -> list[list[Node]]:
-    """Each step's chosen paths, best first, and then the best of those that were pruned."""
-    tree, tokenizer = Tree(_MISSES), model.tokenizer
-    winner = model.ids(model.watched(request, config, tree)[0])
-    steps: list[list[Node]] = []
-    paths: list[list[int]] = [[]]
-    for length, branches in enumerate(tree.steps, 1):
-        pause()
-        paths = [[*paths[branch.parent], branch.token] for branch in branches]
-        texts = tokenizer.decode([*request.prefix, *path] for path in paths)
-        steps.append([])
-        for (parent, token, log_prob, total, fate), path, text in zip(branches, paths, texts, strict=True):
-            score = total / length_divisor(config, length) if fate == "finished" else None
-            (piece,) = tokenizer.pieces([token])
-            steps[-1].append(
-                Node(parent, piece, restored(text), log_prob, total, fate, score, path == winner)
-            )
-    return steps
-
-
-def explained(model: TextModel, request: Request, config: DecodingConfig, output: Output) -> list[Token]:
-    """An output's new tokens, each with what it was chosen from."""
+def explain(model: TextModel, request: Request, config: DecodingConfig, output: Output) -> list[Token]:
+    """An output's new tokens, each with the distribution that it was chosen from."""
     prefix, ids = request.prefix, model.ids(output)
     texts = model.tokenizer.decode([*prefix, *ids[:count]] for count in range(len(ids) + 1))
-    return [
-        Token(texts[place + 1][len(texts[place]) :], distribution)
-        for place, distribution in enumerate(model.distributions(request, config, output))
-    ]
+    added = (after[len(before) :] for before, after in pairwise(texts))
+    return list(map(Token, added, model.distributions(request, config, output)))
 
 
 @dataclass(frozen=True)
@@ -119,13 +113,13 @@ class Neighbour:
 @dataclass(frozen=True)
 class Neighbourhood:
     tokens: list[str]
-    """The word's own tokens. Its vector is the mean of their rows of E."""
+    """The word's own tokens. Its vector is the mean of their embeddings."""
     neighbours: list[Neighbour]
 
 
 @torch.inference_mode()
 def neighbours(model: TextModel, word: str, count: int, as_token: bool = False) -> Neighbourhood:
-    """The tokens whose rows of E point most nearly the way that the word's does."""
+    """The tokens whose embeddings are nearest to a word's, by cosine."""
     tokenizer, rows = model.tokenizer, model.members[0].network.embedding.weight
     if as_token:
         ids = [model.id_of[word]] if word in model.id_of else []
@@ -135,7 +129,7 @@ def neighbours(model: TextModel, word: str, count: int, as_token: bool = False) 
         ids = min(tokenizer.encode_normalised(spellings), key=len)
         require(ids, "The word is empty. Type one.")
     cosines = F.cosine_similarity(rows, rows[ids].mean(0, keepdim=True))
-    own = {*ids, *SPECIAL_PIECES}
-    nearest = [token for token in cosines.argsort(descending=True).tolist() if token not in own][:count]
+    skipped = {*ids, *SPECIAL_PIECES}
+    nearest = [token for token in cosines.argsort(descending=True).tolist() if token not in skipped][:count]
     found = map(Neighbour, tokenizer.pieces(nearest), cosines[nearest].tolist())
     return Neighbourhood(tokenizer.pieces(ids), list(found))

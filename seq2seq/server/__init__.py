@@ -1,1 +1,1 @@
-"""HTTP and the page."""
+"""The HTTP server: LibreTranslate's API, and a page that shows the models at work."""

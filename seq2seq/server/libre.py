@@ -4,7 +4,6 @@ from functools import partial
 from itertools import islice
 from typing import Any, Literal, NotRequired, TypeVar
 
-from babel import Locale
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field, TypeAdapter
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -13,8 +12,16 @@ from seq2seq.data.text import language_code, script_of
 from seq2seq.errors import require
 from seq2seq.inference.translator import Translator, joined
 from seq2seq.server.layout import Layout
-from seq2seq.server.models import AUTO, UNKNOWN, Models, familiarity, in_target_script, languages
-from seq2seq.server.service import Served, Service
+from seq2seq.server.service import (
+    AUTO,
+    UNKNOWN,
+    Served,
+    Service,
+    familiarity,
+    in_target_script,
+    language_name,
+    languages,
+)
 
 B = TypeVar("B", bound=BaseModel)
 
@@ -24,7 +31,7 @@ _JSON, _FORM = "application/json", "application/x-www-form-urlencoded"
 _OBJECT = TypeAdapter(dict[str, Any])
 
 
-class Texts(BaseModel, use_attribute_docstrings=True):
+class DetectBody(BaseModel, use_attribute_docstrings=True):
     q: str | list[str] = Field(min_length=1, examples=["The children are playing."])
     """A text, or several."""
 
@@ -33,7 +40,7 @@ class Texts(BaseModel, use_attribute_docstrings=True):
         return [self.q] if isinstance(self.q, str) else self.q
 
 
-class Translate(Texts):
+class TranslateBody(DetectBody):
     source: str = Field(min_length=1, examples=[AUTO])
     """A code from /languages, or auto."""
     target: str = Field(min_length=1, examples=["ur"])
@@ -60,18 +67,14 @@ class Language(TypedDict):
     targets: list[str]
 
 
-def language_name(code: str) -> str:
-    return Locale("en").languages.get(code, code)
-
-
-def _takes(body: type[BaseModel]) -> dict[str, Any]:
-    """FastAPI cannot describe a body that may be JSON or a form."""
-    content = {kind: {"schema": body.model_json_schema()} for kind in (_JSON, _FORM)}
+def _body_schema(schema: type[BaseModel]) -> dict[str, Any]:
+    """Describes a body that may be JSON or a form, which FastAPI cannot do itself."""
+    content = {kind: {"schema": schema.model_json_schema()} for kind in (_JSON, _FORM)}
     return {"requestBody": {"required": True, "content": content}}
 
 
-async def _read(request: Request, body: type[B]) -> B:
-    """Clients send JSON, a form or a query string, and leave an option out as null or as nothing."""
+async def _read(request: Request, schema: type[B]) -> B:
+    """Read the fields from JSON, a form or a query string. One that is null or empty counts as left out."""
     content = await request.body()  # even if it is not used, since only then is a disconnect noticed
     if request.headers.get("content-type", "").lower().startswith(_JSON):
         fields = _OBJECT.validate_json(content)
@@ -82,7 +85,7 @@ async def _read(request: Request, body: type[B]) -> B:
         not any(value for name, value in fields.items() if name.startswith("glossary")),
         "This server takes no glossary. Leave it out, or run: seq2seq translate --glossary FILE",
     )
-    return body.model_validate({name: value for name, value in fields.items() if value not in (None, "")})
+    return schema.model_validate({name: value for name, value in fields.items() if value not in (None, "")})
 
 
 def _detection(translator: Translator, text: str) -> Detection:
@@ -94,15 +97,15 @@ def _detection(translator: Translator, text: str) -> Detection:
     return {"language": source, "confidence": round(100 * familiarity(translator, text), 1)}
 
 
-def _already_in_target(models: Models, texts: list[str], asked: Translate) -> Translator | None:
-    """LibreTranslate gives such texts back as they are. Returns a translator that knows their language."""
-    target, whole = language_code(asked.target), " ".join(texts)
+def _already_in_target(service: Service, texts: list[str], body: TranslateBody) -> Translator | None:
+    """If the texts are in the target language already, a translator that knows that language."""
+    target, whole = language_code(body.target), " ".join(texts)
     if target == UNKNOWN:
         return None
-    if asked.source != AUTO:
-        knowing = (model for model in models.translators if target in languages(model))
-        return next(knowing, None) if language_code(asked.source) == target else None
-    found = models.direction(whole, AUTO, None)
+    if body.source != AUTO:
+        knowing = (model for model in service.translators if target in languages(model))
+        return next(knowing, None) if language_code(body.source) == target else None
+    found = service.translator(whole, AUTO, None)
     if found.info.both_directions and any(in_target_script(found, text) for text in texts):
         return None  # some are in the model's other language
     return found if languages(found)[0] == target and familiarity(found, whole) >= 0.5 else None
@@ -124,46 +127,46 @@ async def _versions(
     return versions
 
 
-@router.post("/translate", openapi_extra=_takes(Translate))
+@router.post("/translate", openapi_extra=_body_schema(TranslateBody))
 async def translate(request: Request, service: Served) -> Translated:
     """Translate by beam search. Concurrent requests share a batch. Any api_key is ignored."""
-    asked = await _read(request, Translate)
-    documents, is_html = asked.documents, asked.format == "html"
+    body = await _read(request, TranslateBody)
+    documents, is_html = body.documents, body.format == "html"
     service.limit_text(documents)
     prose = [Layout(document, is_html).texts for document in documents]
     texts = [text for own in prose for text in own]
-    translator = _already_in_target(service.models, texts, asked)
-    if translator:
+    translator = _already_in_target(service, texts, body)
+    if translator:  # LibreTranslate gives such texts back as they are
         versions = [[document] for document in documents]
     else:
-        translator = service.models.direction(" ".join(texts), asked.source, asked.target)
+        translator = service.translator(" ".join(texts), body.source, body.target)
         layouts = [Layout(document, is_html, partial(in_target_script, translator)) for document in documents]
-        versions = await _versions(service, translator, layouts, asked.alternatives + 1)
+        versions = await _versions(service, translator, layouts, body.alternatives + 1)
 
     def shaped(values: list[Any]) -> Any:
-        return values[0] if isinstance(asked.q, str) else values
+        return values[0] if isinstance(body.q, str) else values
 
     answer: Translated = {"translatedText": shaped([own[0] for own in versions])}
-    if asked.source == AUTO:
+    if body.source == AUTO:
         answer["detectedLanguage"] = shaped([_detection(translator, " ".join(own)) for own in prose])
-    if asked.alternatives:
+    if body.alternatives:
         answer["alternatives"] = shaped([own[1:] for own in versions])
     return answer
 
 
-@router.post("/detect", openapi_extra=_takes(Texts))
+@router.post("/detect", openapi_extra=_body_schema(DetectBody))
 async def detect(request: Request, service: Served) -> list[Detection]:
     """Which language a text is in. A list is judged as a whole."""
-    documents = (await _read(request, Texts)).documents
+    documents = (await _read(request, DetectBody)).documents
     service.limit_text(documents)
     text = " ".join(documents)
-    return [_detection(service.models.direction(text, AUTO, None), text)]
+    return [_detection(service.translator(text, AUTO, None), text)]
 
 
 @router.get("/languages")
 async def list_languages(service: Served) -> list[Language]:
     """Each language, with those that it can be translated into."""
-    pairs = dict.fromkeys(languages(way) for model in service.models.translators for way in model.directions)
+    pairs = dict.fromkeys(languages(way) for model in service.translators for way in model.directions)
     return [
         {"code": code, "name": language_name(code), "targets": [to for start, to in pairs if start == code]}
         for code in dict.fromkeys(code for pair in pairs for code in pair)
@@ -173,7 +176,7 @@ async def list_languages(service: Served) -> list[Language]:
 @router.get("/frontend/settings")
 async def settings(service: Served) -> dict[str, Any]:
     """The limit on text, the first translator's languages, and the features that this server lacks."""
-    pair = languages(service.models.named(None, Translator))
+    pair = languages(service.model(None, Translator))
     source, target = ({"code": code, "name": language_name(code)} for code in pair)
     return {
         "charLimit": service.config.max_characters,

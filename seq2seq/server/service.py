@@ -1,22 +1,93 @@
-"""What every route needs: the models, their thread, and the limits on a request's work."""
+"""What the routes share: the served models, which of them a request means, and the limits on its work."""
 
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Annotated, TypeVar
 
+from babel import Locale
 from fastapi import Depends, Request
 
+from seq2seq.data.text import language_code, script_of
+from seq2seq.data.tokenizer import side_of
 from seq2seq.decoding import search
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.errors import flag, require
+from seq2seq.errors import UserError, flag, require
+from seq2seq.inference.base import TextModel
+from seq2seq.inference.language_model import LanguageModel
+from seq2seq.inference.translator import Translator
 from seq2seq.server.config import ServerConfig
-from seq2seq.server.models import Models
 from seq2seq.server.worker import Worker
+
+M = TypeVar("M", bound=TextModel)
+Models = Mapping[str, TextModel]
+"""By the name that each is served under."""
+
+AUTO = "auto"
+UNKNOWN = "und"
+"""ISO 639's code for a language that is not known. A model trained without names answers to any."""
+
+
+def languages(translator: Translator) -> tuple[str, str]:
+    """The source's and the target's code."""
+    return translator.tokenizer.source_lang or UNKNOWN, translator.tokenizer.target_lang or UNKNOWN
+
+
+def language_name(code: str) -> str:
+    return Locale("en").languages.get(code, code)
+
+
+def familiarity(translator: Translator, text: str) -> float:
+    """The share of a text's words that the translator saw in training."""
+    return 1 - translator.tokenizer.unseen_share(text)
+
+
+def in_target_script(translator: Translator, text: str) -> bool:
+    """Whether a text is written in the target's script, where that is not also the source's."""
+    source, target = map(script_of, languages(translator))
+    if not (target and source != target and target.search(text)):
+        return False
+    return side_of(text, translator.tokenizer) == "target"
 
 
 class Service:
+    """The models, the worker that runs them, and the server's limits."""
+
     def __init__(self, models: Models, config: ServerConfig) -> None:
         self.models, self.config = models, config
-        self.worker = Worker(config.max_waiting, models.by_name.values())
+        self.translators = [model for model in models.values() if isinstance(model, Translator)]
+        self.worker = Worker(config.max_waiting, models.values())
+
+    def model(self, name: str | None, kind: type[M]) -> M:
+        """The model of this name, or else the first of its kind."""
+        models = {key: model for key, model in self.models.items() if isinstance(model, kind)}
+        noun = "translator" if kind is Translator else "language model" if kind is LanguageModel else "model"
+        require(models, f"This server has no {noun}. Start it with one as --model.")
+        require(name in (None, *models), f"There is no {noun} named {name!r}. Use {' or '.join(models)}.")
+        return models[name or next(iter(models))]
+
+    def amateurs(self, expert: TextModel) -> list[str]:
+        """The names of the models that contrastive decoding can subtract from this one."""
+        alike = expert.info.kind, expert.tokenizer.fingerprint
+        others = {name: model for name, model in self.models.items() if model is not expert}
+        return [
+            name for name, model in others.items() if (model.info.kind, model.tokenizer.fingerprint) == alike
+        ]
+
+    def translator(self, text: str, source: str, target: str | None, name: str | None = None) -> Translator:
+        """The one-way translator for a text. Between language pairs, the one that knows most of its words."""
+        named = self.model(name, Translator)
+        models = self.translators if name is None else [named]
+        wanted = None if source == AUTO else language_code(source), language_code(target)
+        ways = [way for model in models for way in _matching_directions(model, text, wanted)]
+        if not ways:
+            pairs = dict.fromkeys(" to ".join(languages(way)) for model in models for way in model.directions)
+            raise UserError(
+                f"{source!r} to {target!r} is not supported. This server translates {', '.join(pairs)}."
+            )
+        ways = [way for way in ways if UNKNOWN not in languages(way)] or ways
+        if len({languages(way)[0] for way in ways}) == 1:
+            return ways[0]
+        return max(ways, key=lambda way: familiarity(way, text))
 
     def limit_text(self, texts: Sequence[str]) -> None:
         self._limit(sum(len(text) or 1 for text in texts), "max_characters", "characters")
@@ -40,6 +111,19 @@ class Service:
             f"The request is for {asked:,} {unit}, and the limit is {most:,}. "
             f"Ask for less, or start the server with a higher {flag(option)}.",
         )
+
+
+def _matching_directions(model: Translator, text: str, wanted: Sequence[str | None]) -> list[Translator]:
+    def matches(way: Translator) -> bool:
+        return all(
+            code in (None, has) or has == UNKNOWN for code, has in zip(wanted, languages(way), strict=True)
+        )
+
+    ways = list(filter(matches, model.directions))
+    if len(ways) > 1:
+        with suppress(UserError):  # where the model cannot tell, both stay in the running
+            return [model.direction_of(text)]
+    return ways
 
 
 async def _service(request: Request) -> Service:  # async, or FastAPI would call it on another thread

@@ -27,7 +27,7 @@ the cores they sleep between operations, which halves the speed. So jobs are gre
 _TURN = 0.02  # seconds
 _OLDEST_EVERY = 10  # turns
 _SHORT_TOKENS, _BATCH_TOKENS, _LINES_AT_ONCE = 96, 2048, 400
-_LULL, _MOST_LULLS = 0.002, 10  # seconds, and how many of them a batch may wait
+_POLL, _MOST_POLLS = 0.002, 10  # seconds, and how many times a batch may wait that long
 
 
 class _Job:
@@ -67,7 +67,7 @@ class _Job:
 
 
 def _pause_at_each_step(models: Iterable[TextModel]) -> None:
-    """Every pass through a network, be it a decoder step or an encoding, begins by looking tokens up in E."""
+    """Call `pause()` at each embedding look-up, which begins every decoder step and every encoding."""
     for model in models:
         for member in model.members:
             for network in {member.network, model.decoding_network(member)}:
@@ -75,7 +75,7 @@ def _pause_at_each_step(models: Iterable[TextModel]) -> None:
 
 
 @dataclass(frozen=True)
-class _Order:
+class _Request:
     translator: Translator
     config: DecodingConfig
     lines: list[str]
@@ -85,24 +85,24 @@ class _Order:
 
 @dataclass
 class _Queue:
-    """Orders of like size, which are translated one batch after another."""
+    """Translation requests of like size, which are translated one batch after another."""
 
-    orders: list[_Order] = field(default_factory=list)
-    serving: "asyncio.Task[None] | None" = None
+    requests: list[_Request] = field(default_factory=list)
+    task: "asyncio.Task[None] | None" = None
 
 
 class Worker:
-    """Cancelling a call to `run` or `sentences` stops its work."""
+    """Runs work on the model's thread. Cancelling a call to `run` or `sentences` stops its work."""
 
     def __init__(self, max_waiting: int, models: Iterable[TextModel] = ()) -> None:
-        self._places = self._max_waiting = max_waiting
+        self._waiting, self._max_waiting = 0, max_waiting
         self._jobs: list[_Job] = []
         self._queues: dict[Hashable, _Queue] = {}
-        self._crowded: Hashable = None  # the queue that was last seen to batch several orders
+        self._busy_queue: Hashable = None  # the queue that was last seen to batch several requests
         MODEL_THREAD.submit(_pause_at_each_step, models).result()
 
     async def run(self, call: Callable[[], T]) -> T:
-        with self._place():
+        with self._admitted():
             return await self._submit(call)
 
     async def sentences(
@@ -110,109 +110,107 @@ class Worker:
     ) -> list[list[Sentence]]:
         """`Translator.sentences`, for a method that draws nothing: seeds would depend on the batch.
 
-        A batch ends with its slowest order, so there is a queue for each doubling of size. That also bounds
-        the large batches in memory. Short orders have a queue for each method.
+        A batch ends with its slowest request, so there is a queue for each doubling of size. That also bounds
+        the large batches in memory. Short requests have a queue for each method.
         """
-        with self._place():
+        with self._admitted():
             tokens = sum(len(ids) + 1 for ids in translator.tokenizer.encode_source(lines))
-            order = _Order(translator, config, lines, tokens, asyncio.get_running_loop().create_future())
+            request = _Request(translator, config, lines, tokens, asyncio.get_running_loop().create_future())
             key = (tokens // _SHORT_TOKENS).bit_length() or (translator, config)
             if key not in self._queues:
-                self._queues[key] = _Queue(serving=asyncio.create_task(self._serve(key)))
-            self._queues[key].orders.append(order)
-            return await order.answer
+                self._queues[key] = _Queue(task=asyncio.create_task(self._drain(key)))
+            self._queues[key].requests.append(request)
+            return await request.answer
 
     @contextmanager
-    def _place(self) -> Iterator[None]:
-        if not self._places:
-            raise HTTPException(
-                429, f"{self._max_waiting:,} requests are waiting already. Try again shortly."
-            )
-        self._places -= 1
+    def _admitted(self) -> Iterator[None]:
+        if self._waiting >= self._max_waiting:
+            raise HTTPException(429, f"{self._waiting:,} requests are waiting already. Try again shortly.")
+        self._waiting += 1
         try:
             yield
         finally:
-            self._places += 1
+            self._waiting -= 1
 
     def _submit(self, call: Callable[[], T]) -> "asyncio.Future[T]":
         job = _Job(call)
         self._jobs.append(job)
-        MODEL_THREAD.submit(self._give_turns)
+        MODEL_THREAD.submit(self._schedule)
         return asyncio.wrap_future(job.answer)
 
     @torch.inference_mode()  # the mode is the thread's, so a job that left it would do so for paused ones too
-    def _give_turns(self) -> None:
+    def _schedule(self) -> None:
         """Run the job that has had the least time, and now and then the oldest, so that none starves."""
         for turn in count(1):
             if not self._jobs:
                 return
-            job = min(self._jobs, key=lambda own: own.spent) if turn % _OLDEST_EVERY else self._jobs[0]
+            job = min(self._jobs, key=lambda job: job.spent) if turn % _OLDEST_EVERY else self._jobs[0]
             if job.take_turn():
                 self._jobs.remove(job)
 
-    async def _serve(self, key: Hashable) -> None:
+    async def _drain(self, key: Hashable) -> None:
         queue = self._queues[key]
         try:
-            while queue.orders:
-                if key == self._crowded:
-                    await _linger(queue)
-                    self._crowded = None
+            while queue.requests:
+                if key == self._busy_queue:
+                    await _wait_for_arrivals(queue)
+                    self._busy_queue = None
                 if batch := _next_batch(queue):
                     if len(batch) > 1:
-                        self._crowded = key
-                    await self._answer(batch)
+                        self._busy_queue = key
+                    await self._run_batch(batch)
         finally:
             del self._queues[key]
 
-    async def _answer(self, batch: list[_Order]) -> None:
-        first, lines = batch[0], [line for order in batch for line in order.lines]
+    async def _run_batch(self, batch: list[_Request]) -> None:
+        first, lines = batch[0], [line for request in batch for line in request.lines]
         job = self._submit(partial(_translate, first.translator, lines, first.config))
-        all_left = asyncio.gather(*(order.answer for order in batch), return_exceptions=True)
+        all_left = asyncio.gather(*(request.answer for request in batch), return_exceptions=True)
         all_left.add_done_callback(lambda _: job.cancel())
         await asyncio.wait([job])
         if job.cancelled():
             return
         if error := job.exception():
             if len(batch) > 1:  # one request's fault must not fail the others
-                for order in batch:
-                    await self._answer([order])
+                for request in batch:
+                    await self._run_batch([request])
             elif not first.answer.cancelled():
                 first.answer.set_exception(error)
             return
         found = iter(job.result())
-        for order in batch:
-            own = list(islice(found, len(order.lines)))
-            if not order.answer.cancelled():
-                order.answer.set_result(own)
+        for request in batch:
+            own = list(islice(found, len(request.lines)))
+            if not request.answer.cancelled():
+                request.answer.set_result(own)
 
 
-async def _linger(queue: _Queue) -> None:
-    """Clients that were answered together come back together, so wait while they arrive.
+async def _wait_for_arrivals(queue: _Queue) -> None:
+    """Wait while requests keep arriving. A lone client never waits.
 
-    Otherwise they settle into two half-size batches that take turns. A lone client never waits.
+    Clients that were answered together come back together, and would settle into two half-size batches.
     """
-    for _ in range(_MOST_LULLS):
-        waiting = len(queue.orders)
-        await asyncio.sleep(_LULL)
-        if len(queue.orders) == waiting:
+    for _ in range(_MOST_POLLS):
+        waiting = len(queue.requests)
+        await asyncio.sleep(_POLL)
+        if len(queue.requests) == waiting:
             return
 
 
-def _next_batch(queue: _Queue) -> list[_Order]:
-    """Take the oldest order that is still wanted, and those that can share its search."""
-    wanted = [order for order in queue.orders if not order.answer.cancelled()]
-    batch, tokens, queue.orders = wanted[:1], sum(order.tokens for order in wanted[:1]), []
-    for order in wanted[1:]:
-        alike = order.translator is batch[0].translator and order.config == batch[0].config
-        if alike and tokens + order.tokens <= _BATCH_TOKENS:
-            batch.append(order)
-            tokens += order.tokens
+def _next_batch(queue: _Queue) -> list[_Request]:
+    """Take the oldest request that is still wanted, and those that can share its search."""
+    wanted = [request for request in queue.requests if not request.answer.cancelled()]
+    batch, tokens, queue.requests = wanted[:1], sum(request.tokens for request in wanted[:1]), []
+    for request in wanted[1:]:
+        alike = request.translator is batch[0].translator and request.config == batch[0].config
+        if alike and tokens + request.tokens <= _BATCH_TOKENS:
+            batch.append(request)
+            tokens += request.tokens
         else:
-            queue.orders.append(order)
+            queue.requests.append(request)
     return batch
 
 
 def _translate(translator: Translator, lines: list[str], config: DecodingConfig) -> list[list[Sentence]]:
-    """Some lines at a time, since the work on text before and after a search has no pauses."""
+    """Translate some lines at a time, since the work on text before and after a search has no pauses."""
     pieces = (lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE))
     return [line for piece in pieces for line in translator.sentences(piece, config)]

@@ -25,12 +25,15 @@ def test_the_tree_holds_the_search(beam, prefix):
 
     paths, finished, before = [()], {}, None
     for step in tree.steps:
-        assert before is None or all(before[branch.parent].fate == "kept" for branch in step)
-        assert [branch.fate for branch in step].count("pruned") == 3
+        assert before is None or all(before[branch.parent].status == "kept" for branch in step)
+        assert [branch.status for branch in step].count("pruned") == 3
         assert len(step) - 3 == beam - len(finished)
         assert [branch.total for branch in step] == sorted((branch.total for branch in step), reverse=True)
-        paths, before = [(*paths[branch.parent], branch.token) for branch in step], step
-        finished |= {path: own.total for path, own in zip(paths, step, strict=True) if own.fate == "finished"}
+        paths, before = [(*paths[branch.parent], branch.path[-1]) for branch in step], step
+        assert paths == [tuple(branch.path) for branch in step]
+        finished |= {
+            path: own.total for path, own in zip(paths, step, strict=True) if own.status == "finished"
+        }
     assert finished == pytest.approx({spelled(path): sum(path.log_probs) for path in found}, abs=1e-5)
 
 

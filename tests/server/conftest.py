@@ -1,21 +1,19 @@
 import threading
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx
 import pytest
 
 import seq2seq
+from seq2seq.server.app import Listener
 from seq2seq.server.config import ServerConfig
-from seq2seq.server.listening import Listener
-from seq2seq.server.models import Models
 
 
 @contextmanager
 def serving(models, **options):
     """A client of a real server, on a free loopback port."""
     listener = Listener(ServerConfig(port=0, **options))
-    server = listener.server(Models([(Path(name), model) for name, model in models.items()]))
+    server = listener.server(models)
     thread = threading.Thread(target=server.run, args=([listener.socket],))
     thread.start()
     try:

@@ -74,7 +74,7 @@ def test_the_trees_winner_is_the_output(client, translator, writer, beam):
     ]
     for tree, ((output,),) in trees:
         (best,) = [node for step in tree["steps"] for node in step if node["best"]]
-        assert (best["text"], best["fate"]) == (output.text, "finished")
+        assert (best["text"], best["status"]) == (output.text, "finished")
         assert best["score"] == pytest.approx(output.score, abs=1e-4)
 
 

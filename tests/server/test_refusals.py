@@ -7,7 +7,6 @@ import pytest
 
 from seq2seq.server.app import create_app
 from seq2seq.server.config import ServerConfig
-from seq2seq.server.models import Models
 
 ASKED = {"q": "Ali eats rice.", "source": "en", "target": "ur"}
 
@@ -92,7 +91,7 @@ def test_named_hosts_and_origins_are_let_in(serve, translator):
 
 @pytest.mark.parametrize(("names", "status"), [((), 200), (("proxy.example",), 403)])
 def test_beyond_loopback_any_name_is_answered_unless_some_are_listed(names, status):
-    app = create_app(Models([]), ServerConfig(allow_host=names), on_loopback=False)
+    app = create_app({}, ServerConfig(allow_host=names), on_loopback=False)
     in_memory = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://lab.example")
     assert asyncio.run(in_memory.get("/languages")).status_code == status
 

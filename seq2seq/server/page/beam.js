@@ -80,7 +80,7 @@ function edge(node) {
   const [x0, x1] = [(node.column - 1) * COLUMN + WIDTH, node.column * COLUMN];
   const [y0, y1] = [node.from?.row ?? 0, node.row].map((row) => TOP + row * ROW + HEIGHT / 2);
   const middle = (x0 + x1) / 2;
-  return h(`path.${node.fate}`, { d: `M${x0} ${y0}C${middle} ${y0} ${middle} ${y1} ${x1} ${y1}` });
+  return h(`path.${node.status}`, { d: `M${x0} ${y0}C${middle} ${y0} ${middle} ${y1} ${x1} ${y1}` });
 }
 
 function draw(part, tree, step) {
@@ -90,7 +90,7 @@ function draw(part, tree, step) {
   const leader = isLast ? nodes.find((node) => node.best) : shown.at(-1)[0];
   const edges = nodes.map(edge);
   const buttons = nodes.map((node) =>
-    h(`button.node.${node.fate}`, { ...box(node), title: `${node.token} (${node.fate})` },
+    h(`button.node.${node.status}`, { ...box(node), title: `${node.token} (${node.status})` },
       piece(node.token), h("small", { dir: "ltr" }, signed(node.total))),
   );
   const mark = (name, end) => {
@@ -128,7 +128,7 @@ function subject({ start, stand_ins }) {
 }
 
 function story({ steps }, step) {
-  const count = (fate) => steps[step - 1].filter((node) => node.fate === fate).length;
+  const count = (status) => steps[step - 1].filter((node) => node.status === status).length;
   const ending = count("kept") ? "No live path can still win, so the search stops. " : "No path is left. ";
   return [
     h("b", {}, `Step ${step} of ${steps.length}`),
@@ -141,11 +141,11 @@ function showPath(place, node, script) {
   const sum = `${signed(node.from?.total ?? 0)} + (${signed(node.log_prob)}) ≈ ${signed(node.total)}`;
   fill(place,
     h("p.text", written(script), node.text),
-    h("p.hint", {}, piece(node.token), ` has a probability of ${percent(Math.exp(node.log_prob))} here, so the path comes to ${sum}: ${node.fate}.`));
+    h("p.hint", {}, piece(node.token), ` has a probability of ${percent(Math.exp(node.log_prob))} here, so the path comes to ${sum}: ${node.status}.`));
 }
 
 function showFinishers(place, { steps, script, decoding, translation }) {
-  const finished = steps.flat().filter((node) => node.fate === "finished");
+  const finished = steps.flat().filter((node) => node.status === "finished");
   finished.sort((a, b) => b.best - a.best || b.score - a.score);
   const rule = decoding.length_alpha
     ? `Every token lowers a path's log-probability, so it is divided by a length penalty (alpha ${decoding.length_alpha}) to give the score.`

@@ -55,11 +55,11 @@ export function settings(catalogue, firstMethod, shared, changed) {
     edited();
   }
 
-  function row({ name, help, choices, low, high, whole }) {
+  function row({ name, help, type, enum: choices = [], range: [min, max] }) {
     const isStrategy = name === "strategy";
     const control = choices.length
       ? h("select", {}, !isStrategy && h("option"), choices.map((choice) => h("option", {}, choice)))
-      : h("input", { type: "number", min: low, max: high, step: whole ? 1 : "any" });
+      : h("input", { type: "number", min, max, step: type === "integer" ? 1 : "any" });
     Object.assign(control, { name, value: values[name] ?? "", ariaLabel: flag(name) });
     control.addEventListener("change", () => {
       values[name] = control.value === "" ? null : choices.length ? control.value : control.valueAsNumber;
