@@ -10,13 +10,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
 
 from seq2seq.tokens import EOS, PAD, SOS
-from seq2seq.types import Batch
+
+if TYPE_CHECKING:  # torch is imported late, since preparing a corpus does not need it
+    from torch import Tensor
+
+    from seq2seq.types import Batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,19 +61,21 @@ class Examples:
 class SequenceFile:
     """Where `Sequences` are kept: a file of ids and a file of offsets."""
 
-    _BLOCK = 1 << 22  # ids handled at a time
-
     def __init__(self, stem: Path, vocabulary_size: int) -> None:
         self._ids, self._offsets = Path(f"{stem}.ids"), Path(f"{stem}.offsets")
         self._dtype = np.dtype("<i2" if vocabulary_size <= 2**15 else "<i4")
 
-    def write(self, batches: Iterable[list[list[int]]]) -> None:
-        lengths = [np.zeros(1, np.int64)]
+    def write(self, batches: Iterable[list[list[int]]]) -> set[int]:
+        """Write batches of sequences, and return the ids that occur in them."""
+        lengths, used = [np.zeros(1, np.int64)], set[int]()
         with self._ids.open("wb") as file:
             for rows in batches:
-                file.write(np.fromiter(chain.from_iterable(rows), self._dtype).tobytes())
+                ids = np.fromiter(chain.from_iterable(rows), self._dtype)
+                file.write(ids.tobytes())
+                used.update(np.bincount(ids).nonzero()[0].tolist())
                 lengths.append(np.fromiter(map(len, rows), np.int64))
         self._offsets.write_bytes(np.concatenate(lengths).cumsum().astype("<i8").tobytes())
+        return used
 
     def read(self) -> Sequences:
         offsets = np.fromfile(self._offsets, "<i8")
@@ -79,17 +84,10 @@ class SequenceFile:
             raise ValueError(f"{self._ids} or its offsets are cut short")
         return Sequences(np.asarray(ids), offsets)  # a plain view of the map is much quicker to slice
 
-    def used_ids(self) -> set[int]:
-        used: set[int] = set()
-        with self._ids.open("rb") as file:
-            while len(block := np.fromfile(file, self._dtype, self._BLOCK)):
-                used.update(np.bincount(block).nonzero()[0].tolist())
-        return used
-
     def renumber(self, new_ids: list[int]) -> None:
         table = np.array(new_ids, self._dtype)
         with self._ids.open("rb") as reader, self._ids.open("r+b") as writer:
-            while len(block := np.fromfile(reader, self._dtype, self._BLOCK)):
+            while len(block := np.fromfile(reader, self._dtype, count=1 << 22)):
                 writer.write(table[block].tobytes())
 
 
@@ -134,7 +132,7 @@ class BatchPlan(NamedTuple):
 
 
 class Batches:
-    """An epoch's batches depend only on the seed, so a run can resume at any of them."""
+    """Cuts examples into batches. An epoch depends only on the seed, so a run can resume at any batch."""
 
     def __init__(self, examples: Examples, batch_tokens: int, window: int, carry_state: bool) -> None:
         """A language model's rows are cut every `window` tokens. `carry_state` joins its lines up."""
@@ -145,7 +143,7 @@ class Batches:
         self.window = sys.maxsize if self.source else window
 
     def plan(self, seed: Sequence[int] = (0,)) -> list[BatchPlan]:
-        """Every target token once."""
+        """The batches of one epoch, which hold every target token once."""
         if self.carry_state:
             rows = max(1, min(self.batch_tokens, self.tokens) // self.window)
             cuts = np.linspace(0, self.tokens, rows + 1).astype(np.int64)
@@ -154,7 +152,12 @@ class Batches:
         groups = list(self._groups(random))
         return [plan for i in random.permutation(len(groups)) for plan in self._windows(*groups[i])]
 
-    def build(self, plan: BatchPlan) -> Batch:
+    def build(self, plan: BatchPlan) -> "Batch":
+        """The tensors of a planned batch."""
+        import torch
+
+        from seq2seq.types import Batch
+
         tokens = self.target.read(plan.starts - 1, plan.ends)
         inputs, targets = np.where(tokens[:-1] == EOS, SOS, tokens[:-1]), tokens[1:]
         positions = np.flatnonzero(np.arange(len(targets))[:, None] < plan.ends - plan.starts)
@@ -171,7 +174,7 @@ class Batches:
         return np.searchsorted(self.target.bounds, places, side="right") - 1
 
     def _groups(self, random: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Spans of like length, as many at a time as the token budget takes."""
+        """Bucket the spans by length, as many in each group as the token budget takes."""
         cuts = self.target.bounds if self.source else _with_long_spans_cut(self.target.bounds)
         lengths = np.diff(cuts)
         key = lengths
@@ -212,7 +215,9 @@ def in_memory(rows: Sequence[Sequence[int] | np.ndarray]) -> Sequences:
     return Sequences(np.fromiter(chain.from_iterable(rows), np.int64), np.cumsum([0, *map(len, rows)]))
 
 
-def padded_source(rows: Sequence[Sequence[int]]) -> torch.Tensor:
+def padded_source(rows: Sequence[Sequence[int]]) -> "Tensor":
     """Sentences as the encoder takes them."""
+    import torch
+
     stream = Stream(in_memory(rows))
     return torch.from_numpy(stream.read(stream.bounds[:-1], stream.bounds[1:]))

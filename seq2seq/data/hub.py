@@ -1,4 +1,4 @@
-"""Hugging Face data sets, from the Hub or a local folder. The slow import of `datasets` comes late."""
+"""Loads Hugging Face data sets, from the Hub or a local folder. The slow import of `datasets` comes late."""
 
 import re
 from pathlib import Path
@@ -19,12 +19,9 @@ def parse_name(name: str) -> tuple[str, str | None]:
 
 def config_languages(config: str | None) -> list[str | None]:
     """The two languages of a config called "en-ur"; none for any other config."""
-    codes = re.fullmatch(r"([a-z]{2,3})[-_]([a-z]{2,3})", config or "")
-    return (
-        [language_code(code) for code in codes.groups()]
-        if codes and any(map(known_language, codes.groups()))
-        else []
-    )
+    match = re.fullmatch(r"([a-z]{2,3})[-_]([a-z]{2,3})", config or "")
+    codes = match.groups() if match else ()
+    return [language_code(code) for code in codes] if any(map(known_language, codes)) else []
 
 
 def load_from_hub(name: str) -> dict[str, Any]:
@@ -87,12 +84,13 @@ def load_from_folder(name: str, scratch: Path) -> dict[str, Any]:
         ) from error
 
 
-def training_splits(name: str, splits: dict[str, Any]) -> list[str]:
-    """The training split, then the validation split if there is one. A test split is never read."""
+def training_splits(name: str, splits: dict[str, Any]) -> dict[str, Any]:
+    """The "train" split, and the "valid" split if there is one. A test split is never read."""
     require(
         "train" in splits, f"{name} has no train split, only {', '.join(splits)}. Name its files instead."
     )
-    return ["train", *[split for split in _VALIDATION_SPLITS if split in splits][:1]]
+    valid = [splits[split] for split in _VALIDATION_SPLITS if split in splits]
+    return {"train": splits["train"]} | ({"valid": valid[0]} if valid else {})
 
 
 def as_table(name: str, split: Any) -> Table:

@@ -1,4 +1,4 @@
-"""Bytes to lines of text. Only a line feed ends a line, so that parallel files stay aligned."""
+"""Reads files, compressed or not, as lines. Only a line feed ends one, so parallel files stay aligned."""
 
 import bz2
 import codecs
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count, zip_longest
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from seq2seq.data.text import known_language
 from seq2seq.errors import UserError, require
@@ -23,6 +23,8 @@ MAX_LINE_LENGTH = 1_000_000
 _BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# zipfile raises RuntimeError for a password, and for a method that it lacks.
+_READ_ERRORS = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _DECLARED = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 # How gzip, bzip2, xz, zip, zstd, 7z, rar and tar files begin. A one-byte encoding would take them for text.
 _ARCHIVE = re.compile(
@@ -33,12 +35,6 @@ _ARCHIVE = re.compile(
 
 class EncodingError(UserError):
     """A file's bytes are not text in the encoding that was asked for."""
-
-    def __init__(self, name: str, line: int, encoding: str) -> None:
-        super().__init__(
-            f"{name}, line {line}: this is not {encoding} text. Save it as UTF-8, "
-            "or name its encoding with --encoding (such as cp1256)."
-        )
 
 
 def one_line(text: str) -> str:
@@ -69,8 +65,8 @@ def _only_member(archive: zipfile.ZipFile) -> str:
 
 
 @contextmanager
-def open_bytes(path: str | Path) -> Iterator[Any]:
-    """A file's contents as a binary stream, decompressed if its name ends in .gz, .bz2, .xz or .zip."""
+def open_bytes(path: str | Path, *errors: type[Exception]) -> Iterator[Any]:
+    """Open a file, decompressing it by its suffix. `errors` are those of a parser that mean a bad file."""
     suffix = Path(path).suffix.lower()
     try:
         if suffix == ".zip":
@@ -79,20 +75,17 @@ def open_bytes(path: str | Path) -> Iterator[Any]:
         else:
             with _DECOMPRESSORS.get(suffix, open)(path, "rb") as stream:
                 yield stream
-    # zipfile raises RuntimeError for a password, and for a method that it lacks.
-    except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        raise unreadable(path, error) from error
+    except _READ_ERRORS + errors as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(
+            f"Cannot read {path}: {reason}. Check the name, and that the file is complete."
+        ) from error
 
 
 def read_lines(path: str | Path, encoding: str = "utf-8", longest: int = MAX_LINE_LENGTH) -> Iterator[str]:
     """Every line of a file, which may be compressed. Blank lines are kept and line ends are not."""
     with open_bytes(path) as stream:
         yield from read_stream(stream, encoding, str(path), longest)
-
-
-def unreadable(path: str | Path, error: Exception) -> UserError:
-    reason = getattr(error, "strerror", None) or error
-    return UserError(f"Cannot read {path}: {reason}. Check the name, and that the file is complete.")
 
 
 def read_stream(
@@ -115,31 +108,29 @@ def read_stream(
     except LookupError:
         raise UserError(f"{encoding!r} is not an encoding. Try --encoding utf-8, utf-16 or cp1256.") from None
     try:
-        yield from _split_lines(text, encoding, name, longest)
+        for number in count(1):
+            raw = text.readline(longest + len("\ufeff\r\n")).lstrip("\ufeff")
+            if not raw:
+                return
+            line = raw.rstrip("\r\n")
+            if len(line) > longest:
+                raise UserError(f"{name}, line {number} has over {longest:,} characters. Break it up.")
+            if line.isprintable():  # the common case, and much quicker than the searches below
+                yield line
+            elif _UNDECODED_BYTE.search(line) or (number <= 2 and line.strip("\0") != line):
+                raise UnicodeError  # NULs at the start of a file mean UTF-16
+            elif number == 1 and not raw.endswith("\n"):  # no line feed at all: old Macs end lines with CR
+                yield from map(one_line, line.split("\r"))
+            else:
+                yield one_line(line)
+    except UnicodeError:
+        raise EncodingError(
+            f"{name}, line {number}: this is not {encoding} text. Save it as UTF-8, "
+            "or name its encoding with --encoding (such as cp1256)."
+        ) from None
     finally:
         if not text.closed:
             text.detach()
-
-
-def _split_lines(text: IO[str], encoding: str, name: str, longest: int) -> Iterator[str]:
-    for number in count(1):
-        try:
-            raw = text.readline(longest + len("\ufeff\r\n"))
-        except UnicodeError:
-            raise EncodingError(name, number, encoding) from None
-        if not raw.lstrip("\ufeff"):
-            return
-        line = raw.lstrip("\ufeff").rstrip("\r\n")
-        if len(line) > longest:
-            raise UserError(f"{name}, line {number} has over {longest:,} characters. Break it up.")
-        if line.isprintable():  # the common case, and much quicker than the searches below
-            yield line
-        elif _UNDECODED_BYTE.search(line) or (number <= 2 and line.strip("\0") != line):  # NULs mean UTF-16
-            raise EncodingError(name, number, encoding)
-        elif number == 1 and not raw.endswith("\n"):  # no line feed at all: old Macs end lines with CR
-            yield from map(one_line, line.split("\r"))
-        else:
-            yield one_line(line)
 
 
 def read_aligned(

@@ -1,12 +1,11 @@
 """Chooses the sentences to back-translate, from text of any size in the target language."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
+from seq2seq.data.clean import Tally
 from seq2seq.data.config import CorpusConfig
 from seq2seq.data.dataset import PreparedCorpus
-from seq2seq.data.readers import Input, open_input, text_files
-from seq2seq.data.report import Tally
+from seq2seq.data.readers import open_file, text_files
 from seq2seq.data.text import split_sentences
 from seq2seq.data.tokenizer import is_not_target, side_of
 from seq2seq.errors import require
@@ -58,7 +57,7 @@ class MonolingualText:
 
     def _lines(self, origin: int) -> Iterator[tuple[int, str]]:
         name, language = self._names[origin], self._tokenizer.target_lang
-        (corpus,) = open_input(origin, Input("text", (name,)), self._config, scratch=Path())
+        corpus = open_file(name, self._config)
         require(
             corpus.languages[0] in (None, language) or self._config.trust_corpus,
             self._wrong_language(f"{corpus.evidence} of {name} says {corpus.languages[0]}"),

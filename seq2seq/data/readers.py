@@ -1,17 +1,16 @@
-"""From the names that a user gives to numbered rows of raw text."""
+"""Opens the inputs that a user names, as numbered rows of raw text."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from seq2seq.data import hub
-from seq2seq.data.cache import file_digest
-from seq2seq.data.columns import Layout, find_layout
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.lines import one_line, read_aligned, read_lines, suffix_of, unreadable
-from seq2seq.data.tables import TABLE_SUFFIXES, Table, readings
+from seq2seq.data.lines import open_bytes, read_aligned, read_lines, suffix_of
+from seq2seq.data.tables import TABLE_SUFFIXES, Table, candidate_tables, find_layout
 from seq2seq.data.text import known_language, language_code
 from seq2seq.errors import require
 
@@ -19,10 +18,27 @@ Row = tuple[int, str, str]
 """A line number, a source and a target. A language model's source is empty."""
 
 
+class Corpus(NamedTuple):
+    """An opened input, or one split of a data set."""
+
+    rows: Iterator[Row]
+    languages: tuple[str | None, ...]
+    """What the input says its languages are: two for pairs, one for a language model."""
+    evidence: str = "the file suffix"
+    columns: str = ""
+    """For a table, which columns are read."""
+    split: str = "train"
+    name: str = ""
+    origin: int = 0
+    """The input's place in the list of inputs."""
+
+
 @dataclass(frozen=True)
 class Input:
     """A file, two aligned files or a data set, not yet opened."""
 
+    split: str
+    """One of train, valid and synthetic."""
     option: str
     paths: tuple[str, ...]
 
@@ -33,13 +49,12 @@ class Input:
     def signature(self) -> object:
         """All that decides what is read from it: the contents and the suffixes, but not the place."""
         if self.option != "dataset":
-            return self.option, [(suffix_of(path), _content_digest(Path(path))) for path in self.paths]
+            return self.split, self.option, [(suffix_of(path), file_digest(path)) for path in self.paths]
         folder, config = hub.parse_name(self.name)
         if self.hub_splits is None:  # a file's name says which split it belongs to
-            files = {path.relative_to(folder).as_posix(): path for path in _visible_files(Path(folder))}
-            return config, {name: _content_digest(path) for name, path in files.items()}
+            return config, {name: file_digest(Path(folder, name)) for name in _visible_files(folder)}
         return config, {
-            str(name): [_content_digest(Path(file["filename"])) for file in split.cache_files]
+            str(name): [file_digest(file["filename"]) for file in split.cache_files]
             for name, split in self.hub_splits.items()
         }
 
@@ -49,78 +64,64 @@ class Input:
         return None if Path(hub.parse_name(self.name)[0]).is_dir() else hub.load_from_hub(self.name)
 
 
-@dataclass(frozen=True)
-class Corpus:
-    """An opened input."""
-
-    origin: int
-    """The input's place in the list of inputs."""
-    validation: bool
-    rows: Iterator[Row]
-    languages: tuple[str | None, ...]
-    """What the input says its languages are: two for pairs, one for a language model."""
-    evidence: str = "the file suffix"
-    columns: str = ""
-    """For a table, which columns are read."""
-    synthetic: bool = False
-
-
 def list_inputs(config: CorpusConfig) -> list[Input]:
     inputs = []
-    for prefix in ("", "valid_"):
+    for split, prefix in (("train", ""), ("valid", "valid_")):
         sources, targets, tables, texts = (
             getattr(config, prefix + option) for option in ("source", "target", "pairs", "text")
         )
-        inputs += [Input(prefix + "source", paths) for paths in zip(sources, targets, strict=True)]
-        inputs += [Input(prefix + "pairs", (path,)) for path in tables]
-        inputs += [Input(prefix + "text", (path,)) for name in texts for path in text_files(name)]
-    inputs += [Input("dataset", (name,)) for name in config.dataset]
+        inputs += [Input(split, "source", paths) for paths in zip(sources, targets, strict=True)]
+        inputs += [Input(split, "pairs", (path,)) for path in tables]
+        inputs += [Input(split, "text", (path,)) for name in texts for path in text_files(name)]
+    inputs += [Input("train", "dataset", (name,)) for name in config.dataset]
     require(
-        any(not given.option.startswith("valid_") for given in inputs),
+        any(given.split == "train" for given in inputs),
         "There is nothing to train on. Give --source and --target, --pairs, --text or --dataset.",
     )
     synthetic = zip(config.synthetic_source, config.synthetic_target, strict=True)
-    return inputs + [Input("synthetic_source", paths) for paths in synthetic]
+    return inputs + [Input("synthetic", "source", paths) for paths in synthetic]
 
 
-def open_input(origin: int, given: Input, config: CorpusConfig, scratch: Path) -> list[Corpus]:
-    """An input's corpus; or a data set's training and validation corpora."""
-    if given.option == "dataset":
-        return _open_dataset(origin, given, config, scratch)
-    return [_open_files(origin, given, config)]
+def open_inputs(inputs: list[Input], config: CorpusConfig, scratch: Path) -> Iterator[Corpus]:
+    """Each input's corpus, or a data set's splits. Local data sets are converted in the `scratch` folder."""
+    for origin, given in enumerate(inputs):
+        if given.option == "dataset":
+            corpora = list(_open_dataset(given, config, scratch / str(origin)))
+        else:
+            corpora = [_open_files(given, config)._replace(split=given.split)]
+        yield from (corpus._replace(name=given.name, origin=origin) for corpus in corpora)
 
 
-def _open_files(origin: int, given: Input, config: CorpusConfig) -> Corpus:
-    validation = given.option.startswith("valid_")
-    if given.option.endswith("source"):
-        languages = tuple(known_language(suffix_of(path)) for path in given.paths)
-        if synthetic := given.option.startswith("synthetic_"):
-            config = replace(config, encoding="utf-8", target_encoding=None)
-        return Corpus(origin, validation, _aligned_rows(given, config), languages, synthetic=synthetic)
-    return _open_file(
-        origin, validation, given.name, config, (2,) if given.option.endswith("pairs") else (1,)
-    )
+def read_rows(config: CorpusConfig) -> Iterator[Row]:
+    """Files' rows as training reads them, with nothing dropped or normalised. Data sets are not taken."""
+    for given in list_inputs(config):
+        yield from _open_files(given, config).rows
 
 
-def _open_file(
-    origin: int, validation: bool, path: str, config: CorpusConfig, counts: tuple[int, ...]
-) -> Corpus:
-    """`counts` says how many columns are wanted: two for pairs, one for running text, or either."""
+def _open_files(given: Input, config: CorpusConfig) -> Corpus:
+    if given.option != "source":
+        return open_file(given.name, config, (2,) if given.option == "pairs" else (1,))
+    source, target = given.paths
+    encodings = ("utf-8", None) if given.split == "synthetic" else (config.encoding, config.target_encoding)
+    rows = ((number, *pair) for number, pair in enumerate(read_aligned(source, target, *encodings), 1))
+    return Corpus(rows, tuple(known_language(suffix_of(path)) for path in given.paths))
+
+
+def open_file(path: str, config: CorpusConfig, counts: tuple[int, ...] = (1,)) -> Corpus:
+    """Open one file. `counts` says how many columns will do: two for pairs, one for text, or either."""
     if 1 not in counts or suffix_of(path) in TABLE_SUFFIXES:
-        return _open_table(origin, validation, readings(path, config), config, counts)
+        return _open_table(candidate_tables(path, config), config, counts)
     rows = ((number, "", line) for number, line in enumerate(read_lines(path, config.encoding), 1))
-    return Corpus(origin, validation, rows, (known_language(suffix_of(path)),))
+    return Corpus(rows, (known_language(suffix_of(path)),))
 
 
-def _open_table(
-    origin: int, validation: bool, tables: list[Table], config: CorpusConfig, counts: tuple[int, ...]
-) -> Corpus:
+def _open_table(tables: list[Table], config: CorpusConfig, counts: tuple[int, ...]) -> Corpus:
     layout = find_layout(tables, config, counts)
-    return Corpus(origin, validation, _table_rows(layout), layout.languages, "the column name", str(layout))
+    return Corpus(layout.rows(), layout.languages, "the column name", str(layout))
 
 
-def _open_dataset(origin: int, given: Input, config: CorpusConfig, scratch: Path) -> list[Corpus]:
-    splits = given.hub_splits or hub.load_from_folder(given.name, scratch / str(origin))
+def _open_dataset(given: Input, config: CorpusConfig, scratch: Path) -> Iterator[Corpus]:
+    splits = given.hub_splits or hub.load_from_folder(given.name, scratch)
     # In the stages of back-translation, --text-column is for the monolingual text.
     is_text = config.text_column and not (config.both_directions or config.synthetic_source)
     if languages := hub.config_languages(hub.parse_name(given.name)[1]):
@@ -129,64 +130,38 @@ def _open_dataset(origin: int, given: Input, config: CorpusConfig, scratch: Path
             languages.reverse()
         config = replace(config, source_lang=source or languages[0], target_lang=target or languages[1])
     counts = (1,) if is_text else (2,) if config.source_column or config.source_lang else (2, 1)
-    corpora = []
-    for name in hub.training_splits(given.name, splits):
-        split, validation = splits[name], name != "train"
-        if isinstance(split, list):
-            corpora += [_open_file(origin, validation, path, config, counts) for path in split]
+    for split, data in hub.training_splits(given.name, splits).items():
+        if isinstance(data, list):
+            corpora = [open_file(path, config, counts) for path in data]
         else:
-            corpora.append(_open_table(origin, validation, [hub.as_table(given.name, split)], config, counts))
-    for place, corpus in enumerate(corpora):
-        if languages and None in corpus.languages and not is_text:
-            # A column's own name counts first, and the other column is in the config's other language.
-            rest = [code for code in (config.source_lang, config.target_lang) if code not in corpus.languages]
-            codes = tuple(own or rest.pop(0) for own in corpus.languages)
-            corpora[place] = replace(corpus, languages=codes, evidence="the config name")
-    return corpora
-
-
-def _table_rows(layout: Layout) -> Iterator[Row]:
-    for line, cells in layout.cells():
-        if len(cells) == 2:
-            yield line, one_line(cells[0]).strip(), one_line(cells[1]).strip()
-        else:  # a cell may hold a whole article
-            yield from ((line, "", one_line(text).strip()) for text in cells[0].split("\n"))
-
-
-def _aligned_rows(given: Input, config: CorpusConfig) -> Iterator[Row]:
-    source, target = given.paths
-    for number, pair in enumerate(read_aligned(source, target, config.encoding, config.target_encoding), 1):
-        yield number, *pair
-
-
-def read_rows(config: CorpusConfig) -> Iterator[Row]:
-    """Files' rows as training reads them, with nothing dropped or normalised. Data sets are not taken."""
-    for origin, given in enumerate(list_inputs(config)):
-        yield from _open_files(origin, given, config).rows
+            corpora = [_open_table([hub.as_table(given.name, data)], config, counts)]
+        for corpus in corpora:
+            if languages and None in corpus.languages and not is_text:
+                # A column's own name counts first, and the other column is in the config's other language.
+                rest = [c for c in (config.source_lang, config.target_lang) if c not in corpus.languages]
+                codes = tuple(own or rest.pop(0) for own in corpus.languages)
+                corpus = corpus._replace(languages=codes, evidence="the config name")
+            yield corpus._replace(split=split)
 
 
 def text_files(name: str) -> list[str]:
+    """A folder's text files, at any depth and in name order; or the one file that is named."""
     if not Path(name).is_dir():
         return [name]
-    suffixes = {path: suffix_of(path) for path in _visible_files(Path(name))}
-    files = [
-        str(path) for path, suffix in suffixes.items() if suffix in ("txt", "md") or known_language(suffix)
-    ]
+    suffixes = {path: suffix_of(path) for path in (str(Path(name, file)) for file in _visible_files(name))}
+    files = [path for path, suffix in suffixes.items() if suffix in ("txt", "md") or known_language(suffix)]
     require(files, f"The folder {name} has no .txt or .md files. Name the files to read one by one.")
     return files
 
 
-def _visible_files(folder: Path) -> list[Path]:
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return sorted(
-        path for path in files if not any(p.startswith(".") for p in path.relative_to(folder).parts)
-    )
+def _visible_files(folder: str) -> list[str]:
+    files = sorted(path.relative_to(folder) for path in Path(folder).rglob("*") if path.is_file())
+    return [path.as_posix() for path in files if not any(part.startswith(".") for part in path.parts)]
 
 
-def _content_digest(path: Path) -> str:
-    # It is read twice, once for this digest, which a pipe does not allow.
+def file_digest(name: str | Path) -> str:
+    """The SHA-256 of a file as it is stored. A pipe is refused, since it could not be read again."""
+    path = Path(name)
     require(path.is_file() or not path.exists(), f"{path} is a folder or a pipe. Name a file instead.")
-    try:
-        return file_digest(path)
-    except OSError as error:
-        raise unreadable(path, error) from error
+    with open_bytes(path), path.open("rb") as file:  # open_bytes explains what cannot be read
+        return hashlib.file_digest(file, "sha256").hexdigest()

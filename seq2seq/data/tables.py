@@ -1,25 +1,38 @@
-"""Table files as rows of text cells. Nothing is converted: NA, null and 007 are text like any other."""
+"""Reads tables, and finds their text columns: by flags, by a header, or as the only two.
+
+A table that is still ambiguous is refused. Nothing is converted: NA, null and 007 are text like any other.
+"""
 
 import csv
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from statistics import multimode
+from typing import Any, NamedTuple
 
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.lines import MAX_LINE_LENGTH, open_bytes, read_lines, suffix_of, unreadable
+from seq2seq.data.lines import MAX_LINE_LENGTH, one_line, open_bytes, read_lines, suffix_of
+from seq2seq.data.text import known_language, language_code
 from seq2seq.errors import UserError, require
 
 TABLE_SUFFIXES = ("csv", "tsv", "jsonl", "ndjson", "json", "parquet", "xlsx", "xls", "ods")
-PREVIEW_ROWS = 100
-"""How many rows are looked at to learn a table's layout."""
 
 Cells = tuple[int, list[str]]
 """A line number and the cells of the row that starts there."""
+Columns = tuple[int, ...]
 
+_PREVIEW_ROWS = 100  # from which a table's layout is learned
+_HEADER_WITHIN = 10  # rows; a title may come first
+_ROLES = {
+    **dict.fromkeys(["source", "src", "input", "original"], "source"),
+    **dict.fromkeys(["target", "tgt", "trg", "output"], "target"),
+    **dict.fromkeys(["translation", "translations"], "translation"),
+    **dict.fromkeys(["text", "texts", "sentence", "sentences", "content", "word", "words", "phrase"], "text"),
+}
+_NOT_ENGLISH = "non-english"
+_IDENTIFIER = re.compile(r"\S*(\d|\w[._]\w)\S*", re.ASCII)
 _QUOTED_WITH_QUOTES_INSIDE = re.compile(r'"[^"]*(""[^"]*)+"')
 
 
@@ -31,8 +44,7 @@ class TableError(UserError):
         self.problem = problem
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """One way to read a file: with some delimiter, or one sheet of it."""
 
     name: str
@@ -43,7 +55,7 @@ class Table:
     sheet: str | None = None
 
 
-def readings(path: str, config: CorpusConfig) -> list[Table]:
+def candidate_tables(path: str, config: CorpusConfig) -> list[Table]:
     """The tables that a file may be read as, the likeliest first."""
     suffix = suffix_of(path)
     if suffix in ("jsonl", "ndjson", "json"):
@@ -60,7 +72,7 @@ def readings(path: str, config: CorpusConfig) -> list[Table]:
 
 def _delimited_rows(path: str, encoding: str, delimiter: str) -> Iterator[Cells]:
     lines = read_lines(path, encoding)
-    first = list(islice(lines, PREVIEW_ROWS))
+    first = list(islice(lines, _PREVIEW_ROWS))
     if delimiter in ",;" or _uses_quoting(first, delimiter):
         yield from _quoted_rows(chain(first, lines), delimiter, path)
     else:
@@ -111,15 +123,10 @@ def _undouble_quotes(cell: str) -> str:
 def _sheets(path: str, wanted: str | None) -> list[Table]:
     from python_calamine import CalamineError, CalamineWorkbook
 
-    try:
-        with open_bytes(path) as stream, CalamineWorkbook.from_filelike(stream) as book:
-            names = [name for name in book.sheet_names if not wanted or name.casefold() == wanted.casefold()]
-            require(
-                names, f"{path} has no sheet {wanted!r}. Give --sheet one of: {', '.join(book.sheet_names)}."
-            )
-            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
-    except CalamineError as error:
-        raise unreadable(path, error) from error
+    with open_bytes(path, CalamineError) as stream, CalamineWorkbook.from_filelike(stream) as book:
+        names = [name for name in book.sheet_names if not wanted or name.casefold() == wanted.casefold()]
+        require(names, f"{path} has no sheet {wanted!r}. Give --sheet one of: {', '.join(book.sheet_names)}.")
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
 
     def rows(name: str) -> Iterator[Cells]:
         for number, row in enumerate(sheets[name].to_python(skip_empty_area=False), 1):
@@ -130,39 +137,29 @@ def _sheets(path: str, wanted: str | None) -> list[Table]:
 
 def _json_records(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """The objects of JSON Lines with their lines, or those of one JSON array with their places in it."""
-
-    def parse(text: str, line: int) -> Any:
-        try:
-            return json.loads(
-                text, parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
-            )
-        except (ValueError, RecursionError) as error:
-            line += getattr(error, "lineno", 1) - 1
-            raise UserError(f"{path}, line {line} is not valid JSON. {cure}") from None
-
     cure = "Write one array of objects, or one whole object on each line."
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
     lines = enumerate(read_lines(path, encoding, longest=2**31 - 9), 1)  # an array is often one line
     for number, line in lines:
-        records: Iterable[tuple[int, Any]] = []
-        if line.lstrip().startswith("["):
-            records = enumerate(parse("\n".join([line, *(rest for _, rest in lines)]), number), 1)
-        elif line.strip():
-            records = [(number, parse(line, number))]
-        for place, record in records:
+        if not line.strip():
+            continue
+        is_array = line.lstrip().startswith("[")
+        try:
+            parsed = decoder.decode("\n".join([line, *(rest for _, rest in lines)]) if is_array else line)
+        except (ValueError, RecursionError) as error:
+            number += getattr(error, "lineno", 1) - 1
+            raise UserError(f"{path}, line {number} is not valid JSON. {cure}") from None
+        for place, record in enumerate(parsed, 1) if is_array else [(number, parsed)]:
             if not isinstance(record, dict):
                 raise UserError(f"{path}: record {place} is not a JSON object. {cure}")
             yield place, record
 
 
 def _parquet_records(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    import pyarrow
     import pyarrow.parquet
 
-    try:
-        with open_bytes(path) as stream, pyarrow.parquet.ParquetFile(stream) as file:
-            yield from arrow_records(file.iter_batches(batch_size=1000))
-    except (pyarrow.ArrowException, UnicodeError) as error:
-        raise unreadable(path, error) from error
+    with open_bytes(path, pyarrow.ArrowException, UnicodeError) as stream:
+        yield from arrow_records(pyarrow.parquet.ParquetFile(stream).iter_batches(batch_size=1000))
 
 
 def arrow_records(batches: Iterable[Any]) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -174,7 +171,7 @@ def from_records(name: str, records: Callable[[], Iterator[tuple[int, dict[str, 
 
     def rows() -> Iterator[Cells]:
         flat = ((number, _flatten(record)) for number, record in records())
-        first = list(islice(flat, PREVIEW_ROWS))
+        first = list(islice(flat, _PREVIEW_ROWS))
         header = list(dict.fromkeys(key for _, record in first for key in record))
         yield 0, header
         for number, record in chain(first, flat):
@@ -197,3 +194,228 @@ def _as_text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():  # a spreadsheet keeps 25 as 25.0
         return str(int(value))
     return "" if value is None else str(value)
+
+
+class Layout(NamedTuple):
+    """Where a table's text is: in two columns for pairs, or in one for a language model."""
+
+    table: Table
+    columns: Columns
+    width: int | None
+    """How many cells a row may fill, where more would mean that a delimiter in the text has split a cell."""
+    header_line: int = 0
+    header: list[str] | None = None
+
+    @property
+    def languages(self) -> tuple[str | None, ...]:
+        meanings = map(_meaning, _pick(self.header or [], self.columns))
+        return tuple(meaning if _is_language(meaning) else None for meaning in meanings)
+
+    def __str__(self) -> str:
+        names = (f'"{self.header[n].strip()}"' if self.header else n + 1 for n in self.columns)
+        sheet = f"sheet {self.table.sheet}, " if self.table.sheet else ""
+        note = f", named on line {self.header_line}" if self.header_line > 1 else ""
+        return (
+            sheet + " to ".join(f"column {n}" for n in names) + (note if self.header else ", with no header")
+        )
+
+    def rows(self) -> Iterator[tuple[int, str, str]]:
+        """The line, source and target of each row, apart from titles, headers and empty rows."""
+        table, columns, width, header_line, header = self
+        for line, row in table.rows():
+            if line <= header_line or row == header or not "".join(row).strip():
+                continue
+            if width and "".join(row[width:]).strip():
+                raise TableError(
+                    f"{table.name}, line {line} has {len(row)} cells where {width} are expected.",
+                    f"Quote the cell that has a {table.delimiter!r} in it; or, to ignore extra cells, "
+                    "number the columns with --source-column and --target-column, or --text-column.",
+                )
+            cells = _pick(row, columns)
+            if len(cells) == 2:
+                yield line, one_line(cells[0]).strip(), one_line(cells[1]).strip()
+            else:  # a cell may hold a whole article
+                yield from ((line, "", one_line(text).strip()) for text in cells[0].split("\n"))
+
+
+def find_layout(tables: list[Table], config: CorpusConfig, counts: tuple[int, ...]) -> Layout:
+    """Choose among a file's candidate tables, and find its columns. `counts` says how many will do."""
+    previews = _previews(tables)
+    for find, count in [*((_by_header, count) for count in counts), (_by_position, counts[0])]:
+        found = [layout for table, rows in previews if (layout := find(table, rows, config, count))]
+        if not found:
+            continue
+        first = found[0].table
+        # Tabs are not found in text by chance, as commas are.
+        found = [layout for layout in found if layout.table.delimiter == "\t"] or found
+        if len(found) == 1 or (first.delimiter and (found[0].header or count == 1)):
+            return found[0]
+        readings = " or ".join(repr(layout.table.delimiter or layout.table.sheet) for layout in found)
+        what = "delimiter" if first.delimiter else "sheet"
+        raise TableError(f"The {what} to read {first.name} by could be {readings}.", f"Choose with --{what}.")
+    table, rows = max(previews, key=lambda preview: _usual_width(preview[1]))
+    shown = "".join(
+        f"\n  {f'line {line}' if line else 'names'}: {', '.join(repr(cell[:30]) for cell in cells[:20])}"
+        for line, cells in rows[:4]
+    )
+    cure = " or ".join(("--text-column", "--source-column and --target-column")[n - 1] for n in counts)
+    raise TableError(
+        f"Cannot tell which columns of {table.name} to read. It begins:{shown}",
+        f"Choose by name or number with {cure}{', and check --delimiter' if table.delimiter else ''}.",
+    )
+
+
+def _previews(tables: list[Table]) -> list[tuple[Table, list[Cells]]]:
+    """Each table that has any, with its first rows that are not empty."""
+    previews, errors = [], []
+    for table in tables:
+        rows: list[Cells] = []
+        try:
+            for row in islice((row for row in table.rows() if _width(row[1])), _PREVIEW_ROWS):
+                rows.append(row)
+        except TableError as error:  # the delimiter may be wrong; if it is right, the error will come again
+            errors.append(error)
+        if rows:
+            previews.append((table, rows))
+    if not previews:
+        raise errors[0] if errors else UserError(f"{tables[0].name} is empty. Check the name.")
+    return previews
+
+
+def _by_header(table: Table, rows: list[Cells], config: CorpusConfig, count: int) -> Layout | None:
+    """Find the columns by name. Only titles may come above a header, unless flags name it."""
+    flags, numbered = _flagged(config, count)
+    for place, (line, names) in enumerate(rows[: 1 if table.keyed else _HEADER_WITHIN]):
+        if numbered:
+            is_header = max(numbered) < len(names) if table.keyed else _names_columns(_pick(names, numbered))
+            columns = numbered if is_header else None
+        else:
+            columns = _named(names, flags) if flags else _recognised(names, config, count)
+        if not columns:
+            continue
+        alike = [_pick(cells, columns) for _, cells in rows]
+        below_examples = any(
+            all(alike[n]) and (count == 2 or _width(rows[n][1]) >= _width(names)) for n in range(place)
+        )
+        on_every_row = alike.count(alike[place]) > max(2, len(rows) / 2)  # as when rows name their languages
+        if not on_every_row and (not below_examples or (flags and not numbered)):
+            width = len(names) if table.delimiter and not numbered else None
+            return Layout(table, columns, width, line, names)
+    return None
+
+
+def _by_position(table: Table, rows: list[Cells], config: CorpusConfig, count: int) -> Layout | None:
+    """Find the columns with no header: those that flags number, or else the only ones with letters."""
+    (flags, numbered), width = _flagged(config, count), _usual_width(rows)
+    if numbered and max(numbered) < width and not table.keyed:
+        return Layout(table, numbered, None)
+    if flags or table.keyed or (count == 1 and table.delimiter):
+        return None
+    full = [row for row in rows if _width(row[1]) >= width]
+    by_column = [[cells[n].strip() for _, cells in full] for n in range(width)]
+    columns = tuple(
+        n
+        for n, cells in enumerate(by_column)
+        if _mostly([any(map(str.isalpha, cell)) for cell in cells])
+        and not _mostly([cell.startswith(("CC-BY", "CC0")) for cell in cells])  # Tatoeba's credits
+    )
+    if len(columns) != count or any(
+        _mostly([cell.isascii() and bool(_IDENTIFIER.fullmatch(cell)) for cell in by_column[n]])
+        for n in columns
+    ):
+        return None
+    for place, (line, cells) in enumerate(full[:_HEADER_WITHIN]):
+        among_pairs = place > 1 and line == full[place - 1][0] + 1
+        if count == 2 and _names_columns(_pick(cells, columns)) and not among_pairs:
+            return None  # it may be a header that the flags contradict, or one under a note
+    return Layout(table, columns, width if table.delimiter else None)
+
+
+def _meaning(name: str, asked: tuple[str | None, ...] = ()) -> str | None:
+    """The language of "Urdu" or "translation.ur", or the role of "src". Any asked code will do."""
+    if code := re.fullmatch(r"translation\.([a-z]{2,3}([-_]\w+)?)", name):
+        return language_code(code[1])
+    words = re.findall(r"[^\s._()\[\]:#*-]+", name.casefold())
+    rest = "-".join(word for word in words if word not in _ROLES)
+    if not rest:
+        return _role(name)
+    if rest in (*asked, _NOT_ENGLISH):
+        return rest
+    return None if rest in ("id", "no") else known_language(rest)  # seldom Indonesian and Norwegian
+
+
+def _role(name: str) -> str | None:
+    roles = {_ROLES.get(word) for word in re.findall("[a-z]+", name.casefold())}
+    return next((role for role in _ROLES.values() if role in roles), None)
+
+
+def _is_language(meaning: str | None) -> bool:
+    return meaning not in (None, _NOT_ENGLISH, *_ROLES)
+
+
+def _names_columns(cells: list[str]) -> bool:
+    """Whether each cell names a language or a role of its own, as a word and its translation do not."""
+    return len({_meaning(cell) for cell in cells} - {None}) == len(cells)
+
+
+def _named(names: list[str], flags: list[str]) -> Columns | None:
+    """The columns that flags name, in any letter case, or by another name for their language."""
+    folded, flags = ([text.strip().casefold() for text in texts] for texts in (names, flags))
+    loose = [name if name in flags else _meaning(name) for name in folded]
+    return _find(loose, *(flag if flag in folded else language_code(flag) for flag in flags))
+
+
+def _recognised(names: list[str], config: CorpusConfig, count: int) -> Columns | None:
+    """The columns with well-known names. A flag gives the source; or else it is English, or the left one."""
+    source, target = language_code(config.source_lang), language_code(config.target_lang)
+    meanings = [_meaning(name, (source, target)) for name in names]
+    languages = [code for code in meanings if _is_language(code) or code == _NOT_ENGLISH]
+    if count == 1:  # a data set's column in one known language may be half of a pair
+        alone = len(languages) == 1 and (len(names) == 1 or not config.dataset or config.monolingual)
+        return (
+            _find(meanings, target)
+            or _find(meanings, "text")
+            or _find(meanings, languages[0] if alone else None)
+        )
+    if _NOT_ENGLISH in languages:
+        source, target = (code if code in (None, "en") else _NOT_ENGLISH for code in (source, target))
+    roles = [meaning and _role(name) for name, meaning in zip(names, meanings, strict=True)]
+    languages.sort(key=lambda code: (code != source, code == target, code != "en"))
+    fits = len(languages) == 2 and {source, target} <= {None, *languages}
+    return (
+        _find(meanings, source, target)
+        or _find(roles, "source", "target")
+        or (_find(meanings, *languages) if fits else None)
+        or _find(roles, "source", "translation")
+        or _find(roles, "text", "translation")
+    )
+
+
+def _find(labels: list[str | None], *wanted: str | None) -> Columns | None:
+    """Where each wanted label is, if each is in exactly one column of its own."""
+    columns = tuple(labels.index(label) for label in wanted if label and labels.count(label) == 1)
+    return columns if len(set(columns)) == len(wanted) else None
+
+
+def _flagged(config: CorpusConfig, count: int) -> tuple[list[str], Columns]:
+    """The column flags, and the columns that they give if they are numbers."""
+    given = (config.source_column, config.target_column) if count == 2 else (config.text_column,)
+    flags = [flag for flag in given if flag]
+    numbered = all(re.fullmatch("[1-9][0-9]*", flag) for flag in flags)
+    return flags, tuple(int(flag) - 1 for flag in flags if numbered)
+
+
+def _pick(cells: list[str], columns: Columns) -> list[str]:
+    return [cells[n] if n < len(cells) else "" for n in columns]
+
+
+def _mostly(tests: list[bool]) -> bool:
+    return sum(tests) > len(tests) / 2
+
+
+def _width(cells: list[str]) -> int:
+    return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
+def _usual_width(rows: list[Cells]) -> int:
+    return max(multimode(_width(cells) for _, cells in rows))

@@ -101,3 +101,39 @@ def test_another_process_gets_the_same_ids_without_heavy_imports(run, aligned, p
     assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).split() == [
         fingerprint
     ]
+
+
+def test_an_edit_to_the_normalising_code_takes_effect(write, tmp_path):
+    shutil.copytree(Path(seq2seq.__file__).parent, "seq2seq", ignore=shutil.ignore_patterns("__pycache__"))
+    write("a.txt", ["Capital Letters"])
+    program = (
+        "from seq2seq.data.dataset import *;"
+        "corpus = prepare(CorpusConfig(text=('a.txt',)), VocabularyConfig());"
+        "print(*corpus.tokenizer.decode(corpus.train.target), end='')"
+    )
+
+    def prepared():
+        environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+        return subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+
+    assert prepared() == "Capital Letters"
+    with Path("seq2seq/data/text.py").open("a", encoding="utf-8") as code:
+        code.write("\nnormalise = lambda text, language: text.lower()\n")
+    assert prepared() == "capital letters"
+
+
+def test_a_dictionary_is_no_part_of_the_corpus_or_its_key(run, aligned, write, pairs, builds):
+    plain, taught = run(**aligned(pairs)), run(**aligned(pairs), dictionary=write("d.tsv", ["sun\tسورج"]))
+    assert (plain.fingerprint, len(builds)) == (taught.fingerprint, 1)
+
+
+def test_a_rename_that_is_refused_at_first_is_tried_again(read, aligned, pairs, monkeypatch):
+    refusals, rename = [PermissionError], Path.rename
+
+    def held_by_a_scanner(path, target):
+        if refusals:
+            raise refusals.pop()
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", held_by_a_scanner)
+    assert read(**aligned(pairs)) == sorted(pairs) and not refusals
