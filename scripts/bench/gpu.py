@@ -18,15 +18,15 @@ import torch
 from timing import best_seconds
 from torch import Tensor, nn
 from torch.nn import functional as F
-from training import WARM_UP, learner_for, tokens_per_second
+from training import WARM_UP, tokens_per_second, trainer_for
 
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.decode import decode
 from seq2seq.decoding.search import Request
-from seq2seq.kernels.device import autocast
+from seq2seq.kernels.device import autocast, tune_memory
 from seq2seq.model.seq2seq import BoundNetwork, Seq2Seq
 from seq2seq.tokens import PAD, SOS
-from seq2seq.training.learner import Learner
+from seq2seq.training.trainer import Trainer
 
 ROOT = Path(__file__).resolve().parents[2]
 BEAM, LENGTH, SENTENCES = 5, 20, 512
@@ -73,13 +73,13 @@ class Baseline(nn.Module):
         return paths[::BEAM].tolist()
 
 
-def baseline_tokens_per_second(baseline: Baseline, learner: Learner, steps: int) -> float:
-    device, precision = learner.device, learner.config.precision
+def baseline_tokens_per_second(baseline: Baseline, trainer: Trainer, steps: int) -> float:
+    device, precision = trainer.device, trainer.config.precision
     optimizer = torch.optim.Adam(baseline.parameters(), fused=True)
     scaler = torch.amp.GradScaler(device.type, enabled=precision == "float16")
-    plans = (learner.batches.plan() * (WARM_UP + steps))[: WARM_UP + steps]
+    plans = (trainer.batches.plan() * (WARM_UP + steps))[: WARM_UP + steps]
     for step, plan in enumerate(plans):
-        batch = learner.batches.build(plan).to(device)
+        batch = trainer.batches.build(plan).to(device)
         assert batch.source is not None
         with autocast(device, precision):
             logits, _ = baseline.decode(batch.inputs, *baseline.encode(batch.source), None)
@@ -104,33 +104,34 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--steps", type=int, default=200)
     options = parser.parse_args()
+    tune_memory()
     if options.device != "cpu":
         if not torch.cuda.is_available():
             sys.exit("There is no GPU here. --device cpu runs the benchmark without one.")
         subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", "cuda"], cwd=ROOT, check=True)
 
-    with learner_for(source=options.source, target=options.target, device=options.device) as learner:
-        baseline, stream = Baseline(learner.network).to(learner.device), learner.batches.source
-        plain = baseline_tokens_per_second(baseline, learner, options.steps)
-        rows = {"training, tokens/s": (plain, tokens_per_second(learner, options.steps))}
+    with trainer_for(source=options.source, target=options.target, device=options.device) as trainer:
+        baseline, stream = Baseline(trainer.network).to(trainer.device), trainer.batches.source
+        plain = baseline_tokens_per_second(baseline, trainer, options.steps)
+        rows = {"training, tokens/s": (plain, tokens_per_second(trainer, options.steps))}
     assert stream is not None
     count = min(SENTENCES, len(stream.bounds) - 1)
     source = torch.from_numpy(stream.read(stream.bounds[:count], stream.bounds[1 : count + 1])).to(
-        learner.device
+        trainer.device
     )
     stepper, requests = (
-        BoundNetwork(learner.network.eval(), source, count),
+        BoundNetwork(trainer.network.eval(), source, count),
         [Request(LENGTH, min_tokens=LENGTH)],
     )
     jobs: dict[str, Callable[[], object]] = {
         "plain": partial(baseline.eval().beam_search, source),
-        "ours": partial(decode, stepper, requests * count, DecodingConfig(beam=BEAM), device=learner.device),
+        "ours": partial(decode, stepper, requests * count, DecodingConfig(beam=BEAM), device=trainer.device),
     }
     seconds = best_seconds(jobs, 3)
     rows["beam 5, sentences/s"] = count / seconds["plain"], count / seconds["ours"]
 
     print(
-        f"| {learner.device}, {learner.config.precision} | Plain PyTorch | Ours | Ratio |\n|---|---|---|---|"
+        f"| {trainer.device}, {trainer.config.precision} | Plain PyTorch | Ours | Ratio |\n|---|---|---|---|"
     )
     for name, (theirs, ours) in rows.items():
         print(f"| {name} | {theirs:,.0f} | {ours:,.0f} | {ours / theirs:.2f} |")

@@ -13,17 +13,17 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from itertools import cycle, islice
+from contextlib import contextmanager
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
 from seq2seq.data.config import CorpusConfig, VocabularyConfig
 from seq2seq.data.dataset import prepare
-from seq2seq.training.intent import Intent
-from seq2seq.training.learner import Learner
-from seq2seq.training.setup import Setup
-from seq2seq.training.team import Team
+from seq2seq.kernels.device import tune_memory
+from seq2seq.training.arguments import parse_arguments
+from seq2seq.training.run import open_trainer, set_up
+from seq2seq.training.trainer import Trainer
 
 WARM_UP = 10
 PEER_SHAPE = {
@@ -39,23 +39,26 @@ PEER_SHAPE = {
 
 
 @contextmanager
-def learner_for(**options: Any) -> Iterator[Learner]:
+def trainer_for(**options: Any) -> Iterator[Trainer]:
     """What the train command would set up, in a folder that is thrown away."""
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        yield Setup(Intent.of(None, options | {"out": folder}), Team()).trainer(stack, 0.0).learner
+    with tempfile.TemporaryDirectory() as folder:
+        setup = set_up(parse_arguments(None, options | {"out": folder}))
+        with open_trainer(setup, 0.0) as trainer:
+            yield trainer
 
 
-def tokens_per_second(learner: Learner, steps: int) -> float:
+def tokens_per_second(trainer: Trainer, steps: int) -> float:
     """Making the batches and stepping the optimiser are timed too."""
-    learner.network.dropout.rate = learner.config.dropout or 0.0
-    plans = list(islice(cycle(learner.batches.plan()), WARM_UP + steps))
-    for step, plan in enumerate(plans):
-        _, norm = learner.update(plan, step, 1e-3)
+    epochs = (trainer.epoch_batches(trainer.corpus.train, 1, epoch, 0) for epoch in count())
+    tokens = 0
+    for step, batch in enumerate(islice(chain.from_iterable(epochs), WARM_UP + steps)):
+        _, norm = trainer.train_step(batch, step, 1e-3)
+        tokens += batch.tokens
         if step + 1 == WARM_UP:
             norm.item()  # waits for the device
-            start = time.perf_counter()
+            start, tokens = time.perf_counter(), 0
     norm.item()
-    return sum(plan.tokens for plan in plans[WARM_UP:]) / (time.perf_counter() - start)
+    return tokens / (time.perf_counter() - start)
 
 
 def peer_tokens_per_second(command: str) -> float:
@@ -71,6 +74,7 @@ def main() -> None:
     parser.add_argument("--peer")
     parser.add_argument("--peer-pieces", type=Path)
     options = parser.parse_args()
+    tune_memory()
     text = Path(options.target).read_bytes()
     bytes_per_line = len(text) / text.count(b"\n")
 
@@ -94,9 +98,9 @@ def main() -> None:
             "the peers' shape": PEER_SHAPE | {"tokenizer_from": joint},
         }
         for name, shape in shapes.items():
-            with learner_for(source=options.source, target=options.target, **shape) as learner:
-                speed, batches = tokens_per_second(learner, options.steps), learner.batches
-                weights = sum(parameter.numel() for parameter in learner.network.parameters())
+            with trainer_for(source=options.source, target=options.target, **shape) as trainer:
+                speed, batches = tokens_per_second(trainer, options.steps), trainer.batches
+                weights = sum(parameter.numel() for parameter in trainer.network.parameters())
             ours = speed, speed * bytes_per_line * (len(batches.target.bounds) - 1) / batches.tokens
             ratios = f"{ours[0] / peer[0]:.2f} | {ours[1] / peer[1]:.2f}" if peer else "|"
             print(

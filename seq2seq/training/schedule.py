@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+from seq2seq.errors import require
 from seq2seq.training.config import TrainingConfig
 
 _WARM_UP_STEPS, _WARM_UP_SHARE = 100, 0.05
@@ -56,6 +57,21 @@ class Schedule:
     def __init__(self, config: TrainingConfig, epoch_tokens: int) -> None:
         self.config, self.epoch_tokens = config, epoch_tokens
 
+    def apply_budget(self, progress: Progress, timed: bool) -> None:
+        """Steps and epochs count from the run's start, and minutes (`timed`, if typed now) from now.
+
+        The same budget again, as when a command is repeated with --resume, only finishes an unfinished run.
+        """
+        budget, minutes = self.config.budget, self.config.minutes
+        if budget != progress.budget or (progress.finished and timed):
+            progress.budget, progress.deadline = budget, minutes and progress.seconds + 60 * minutes
+            progress.forget_plateau()
+            require(
+                minutes or self.spent(progress) < 1,
+                f"This run has had {progress.step:,} steps, or {progress.tokens / self.epoch_tokens:.1f} "
+                "epochs. --steps and --epochs count from its start, so give a larger number.",
+            )
+
     def spent(self, progress: Progress) -> float:
         """The share of the budget that is used up; 0 if there is none."""
         if self.config.steps:
@@ -102,13 +118,13 @@ class Schedule:
         untimed = bool(progress.deadline) and not progress.closing_seconds and spent > _TIMING_SHARE
         return self.decay(progress) == 0 or ((on_schedule or untimed) and spent < _LAST_SHARE)
 
-    def record(self, progress: Progress, scores: dict[str, float], merit: str) -> bool:
-        """Note a validation, and say whether it is the best by the score named `merit`."""
-        if progress.step == 0:  # a parent's loss must not use up the patience of a run that dips at first
+    def record(self, progress: Progress, scores: dict[str, float], metric: str) -> bool:
+        """Note a validation, and say whether it is the best by the score named `metric`."""
+        if progress.step == 0:  # a pretrained model's loss must not use up patience, since a run may dip
             progress.best = scores
             return True
-        sign = -1 if merit == "loss" else 1
-        gain = sign * (scores[merit] - progress.best[merit]) if progress.best else math.inf
+        sign = -1 if metric == "loss" else 1
+        gain = sign * (scores[metric] - progress.best[metric]) if progress.best else math.inf
         lower_loss = progress.lowest_loss is None or scores["loss"] < progress.lowest_loss
         progress.stale = 0 if lower_loss or gain > 0 else progress.stale + 1
         is_best = gain > 0 or (gain == 0 and not progress.parent_is_best)

@@ -31,7 +31,7 @@ from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.translator import Sentence, Translator, joined
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY
 from seq2seq.tokens import EOS, SOS
-from seq2seq.training.folder import PROJECTOR_FILES
+from seq2seq.training.run_dir import PROJECTOR_FILES
 
 _FIRST_NORMS, _NORMS_EVERY = 10, 50  # steps; measuring reads every weight once more
 _CURVE_DISTANCES = 1, 2, 4, 8, 16, 32

@@ -12,9 +12,8 @@ from seq2seq.checkpoint import SavedModel
 from seq2seq.data import monolingual
 from seq2seq.data.dataset import SYNTHETIC_TAG
 from seq2seq.inference.translator import Translator
-from seq2seq.training import back_translation, synthesis
-from seq2seq.training.learner import Learner
-from seq2seq.training.setup import Setup
+from seq2seq.training import backtranslate
+from seq2seq.training.trainer import Trainer
 
 
 def write(path, lines):
@@ -59,7 +58,7 @@ def test_the_text_becomes_pairs_that_the_final_model_learns(options, toy_pairs, 
 def unbroken(options, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(synthesis, "_BATCH_CHARACTERS", 400)
+        patch.setattr(backtranslate, "_BATCH_CHARACTERS", 400)
         seq2seq.train(**options, steps=15, out=folder)
     return folder
 
@@ -72,12 +71,12 @@ class Killed(BaseException):
 @pytest.mark.parametrize(
     ("owner", "method", "call"),
     [
-        (Setup, "trainer", 1),
-        (Learner, "update", 5),
+        (Trainer, "__init__", 1),
+        (Trainer, "train_step", 5),
         (Translator, "translate", 3),
-        (Setup, "trainer", 2),
-        (Learner, "update", 18),
-        (Learner, "update", 23),
+        (Trainer, "__init__", 2),
+        (Trainer, "train_step", 18),
+        (Trainer, "train_step", 23),
     ],
 )
 def test_a_run_killed_at_any_stage_resumes_to_the_same_end(
@@ -87,20 +86,16 @@ def test_a_run_killed_at_any_stage_resumes_to_the_same_end(
 
     def dying(*arguments, **keywords):
         calls.append(1)
-        if len(calls) == call and method == "update":
+        if len(calls) == call and method == "train_step":
             os.kill(os.getpid(), signal.SIGINT)
         elif len(calls) == call:
             raise Killed
         return original(*arguments, **keywords)
 
-    monkeypatch.setattr(synthesis, "_BATCH_CHARACTERS", 400)
+    monkeypatch.setattr(backtranslate, "_BATCH_CHARACTERS", 400)
     monkeypatch.setattr(owner, method, dying)
     with pytest.raises((Killed, KeyboardInterrupt)):
         seq2seq.train(**options, steps=15, out=tmp_path)
-    if method == "translate":
-        assert 0 < len(read(tmp_path, "source")) < len(read(tmp_path, "target"))
-        with (tmp_path / "synthetic-source.txt").open("a") as file:
-            file.write("half a li")
     seq2seq.train(**options | {"steps": 15} if repeats_the_command else {}, resume=True, out=tmp_path)
     assert read(tmp_path, "source") == read(unbroken, "source")
     ours, theirs = (SavedModel.load(folder).network.state_dict() for folder in (tmp_path, unbroken))
@@ -108,7 +103,7 @@ def test_a_run_killed_at_any_stage_resumes_to_the_same_end(
 
 
 def test_the_stages_share_the_minutes(options, tmp_path, monkeypatch, capsys):
-    clock, update, translate = [0.0], Learner.update, Translator.translate
+    clock, update, translate = [0.0], Trainer.train_step, Translator.translate
 
     def taking(seconds, work):
         def timed(*arguments, **keywords):
@@ -118,15 +113,15 @@ def test_the_stages_share_the_minutes(options, tmp_path, monkeypatch, capsys):
         return timed
 
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(Learner, "update", taking(2, update))
+    monkeypatch.setattr(Trainer, "train_step", taking(2, update))
     monkeypatch.setattr(Translator, "translate", taking(4, translate))
-    monkeypatch.setattr(synthesis, "_BATCH_CHARACTERS", 100)
+    monkeypatch.setattr(backtranslate, "_BATCH_CHARACTERS", 100)
     seq2seq.train(**options, minutes=2, out=tmp_path)
     assert 110 <= clock[0] <= 121
     assert 0 < len(read(tmp_path, "source")) == len(read(tmp_path, "target")) < 71
     assert "of the 71 sentences" in capsys.readouterr().err
     first = json.loads((tmp_path / "first-stage" / "run.json").read_text())["options"]
-    assert first["minutes"] == 2 * back_translation._FIRST_SHARE
+    assert first["minutes"] == 2 * backtranslate._FIRST_SHARE
 
 
 def test_too_much_text_is_sampled_from_end_to_end(options, toy_pairs, tmp_path, monkeypatch):
@@ -201,13 +196,13 @@ def test_a_run_ends_on_the_real_pairs_and_an_extended_one_returns_to_the_synthet
         "synthetic_source": write(tmp_path / "made.en", sources),
         "synthetic_target": write(tmp_path / "made.ur", targets[::-1]),
     }
-    update, has_synthetic = Learner.update, []
+    update, has_synthetic = Trainer.train_step, []
 
-    def watched(learner, plan, *rest):
-        has_synthetic.append(SYNTHETIC_TAG[0] in learner.batches.build(plan).source[0])
-        return update(learner, plan, *rest)
+    def watched(trainer, batch, *rest):
+        has_synthetic.append(SYNTHETIC_TAG[0] in batch.parts[0].source[0])
+        return update(trainer, batch, *rest)
 
-    monkeypatch.setattr(Learner, "update", watched)
+    monkeypatch.setattr(Trainer, "train_step", watched)
     seq2seq.train(**toy | made | {"batch_tokens": 400}, steps=20, out=tmp_path / "run")
     seq2seq.train(resume=True, steps=60, out=tmp_path / "run")
     assert any(has_synthetic[:10]) and not any(has_synthetic[15:20])

@@ -15,9 +15,9 @@ from seq2seq.model.config import ModelConfig
 from seq2seq.model.seq2seq import BoundNetwork, Seq2Seq
 from seq2seq.tokens import EOS, SOS
 from seq2seq.training.config import TrainingConfig
-from seq2seq.training.recipe import resolved
+from seq2seq.training.defaults import resolved
 from seq2seq.training.schedule import Progress, Schedule
-from seq2seq.training.scheduled_sampling import with_own_tokens
+from seq2seq.training.trainer import with_own_tokens
 
 ZAREMBA = Path(__file__).parents[2] / "data/recipes/zaremba-small.toml"
 

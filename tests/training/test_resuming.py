@@ -16,8 +16,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import seq2seq
 from seq2seq import UserError
 from seq2seq.checkpoint import read_tensors
-from seq2seq.training.folder import RunFolder
-from seq2seq.training.learner import Learner
+from seq2seq.training.run_dir import RunFolder
+from seq2seq.training.trainer import Trainer
 
 KILLS = int(os.environ.get("SEQ2SEQ_KILLS", 3))
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -49,15 +49,15 @@ def interrupt(monkeypatch):
     """Trains until Ctrl-C is pressed during the given step."""
 
     def interrupt(at, **options):
-        update = Learner.update
+        update = Trainer.train_step
 
-        def pressing(self, plan, step, rate):
+        def pressing(self, batch, step, rate):
             if step + 1 == at:
                 signal.raise_signal(signal.SIGINT)
-            return update(self, plan, step, rate)
+            return update(self, batch, step, rate)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Learner, "update", pressing)
+            patch.setattr(Trainer, "train_step", pressing)
             seq2seq.train(**options)
 
     return interrupt

@@ -16,11 +16,10 @@ import seq2seq
 from seq2seq import UserError, files
 from seq2seq.checkpoint import SavedModel
 from seq2seq.data.tokenizer import Tokenizer
-from seq2seq.training.folder import RunFolder
-from seq2seq.training.intent import Intent
-from seq2seq.training.learner import Learner
-from seq2seq.training.setup import Setup
-from seq2seq.training.team import Team
+from seq2seq.training.arguments import parse_arguments
+from seq2seq.training.run import set_up
+from seq2seq.training.run_dir import RunFolder
+from seq2seq.training.trainer import Trainer
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -49,7 +48,7 @@ def same_weights(folder, other):
 
 
 def before_update(patch, number, action):
-    update, calls = Learner.update, []
+    update, calls = Trainer.train_step, []
 
     def updating(*arguments):
         calls.append(1)
@@ -57,7 +56,7 @@ def before_update(patch, number, action):
             action()
         return update(*arguments)
 
-    patch.setattr(Learner, "update", updating)
+    patch.setattr(Trainer, "train_step", updating)
 
 
 @pytest.fixture
@@ -189,7 +188,7 @@ def test_a_parent_that_nothing_beats_is_kept(is_killed, corpus, old_run, tmp_pat
     options = corpus | {"init_from": old_run, "steps": 4, "learning_rate": 5.0, "out": tmp_path}
     if is_killed:  # before the parent is scored
         with monkeypatch.context() as patch, pytest.raises(Killed):
-            patch.setattr("seq2seq.training.loop.Trainer.run", dying)
+            patch.setattr("seq2seq.training.trainer.Trainer.run", dying)
             seq2seq.train(**options)
     seq2seq.train(**options, resume=is_killed)
     assert same_weights(tmp_path, old_run) and "No validation beat" in capsys.readouterr().err
@@ -276,7 +275,7 @@ def test_a_rename_that_is_refused_for_a_moment_is_retried(toy_text, old_run, tmp
     run, tries = shutil.copytree(old_run, tmp_path / "run"), []
     refuse_renames(monkeypatch, lambda path: run in path.parents and (tries.append(1) or len(tries) % 3))
     model = seq2seq.train(**toy_text, steps=2, overwrite=True, out=run)
-    assert model.card.kind == "language model" and tries
+    assert model.info.kind == "language model" and tries
 
 
 @pytest.mark.parametrize("trouble", ["held files", "no folder"])
@@ -323,16 +322,18 @@ def test_a_second_ctrl_c_raises_at_once(toy_text, tmp_path, monkeypatch, ctrl_c)
 
 @pytest.mark.parametrize("name", ["auto", "cuda", "cuda:0"])
 def test_a_rank_takes_its_own_gpu_before_it_touches_any(name, toy_text, tmp_path, monkeypatch):
-    calls, team = [], Team()
-    team.size, team.gathered = 2, lambda value: [value] * 2
+    calls = []
+    monkeypatch.setattr("seq2seq.training.distributed.world_size", lambda: 2)
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: 0)
+    monkeypatch.setattr(torch.distributed, "all_gather_object", lambda values, value: None)
     monkeypatch.setenv("LOCAL_RANK", "1")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "set_device", calls.append)
     monkeypatch.setattr(
-        "seq2seq.training.setup.choose_device", lambda name: calls.append(name) or torch.device("cpu")
+        "seq2seq.training.run.choose_device", lambda name: calls.append(name) or torch.device("cpu")
     )
-    Setup(Intent.of(None, toy_text | {"device": name, "out": tmp_path}), team)
+    set_up(parse_arguments(None, toy_text | {"device": name, "out": tmp_path}))
     assert calls == [1, "cuda:1"]
 
 

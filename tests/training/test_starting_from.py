@@ -8,7 +8,7 @@ import seq2seq
 from seq2seq.checkpoint import SavedModel
 from seq2seq.data.batching import Examples, in_memory
 from seq2seq.inference.translator import Translator
-from seq2seq.training.parents import one_way
+from seq2seq.training.init import one_way
 
 ENGLISH, URDU = "The king eats fish.", "بادشاہ مچھلی کھاتا ہے۔"
 STILL = {"steps": 1, "learning_rate": 1e-9}
@@ -77,7 +77,7 @@ def test_a_language_model_starts_the_decoder_and_e(files, translator_folder, tmp
     # With a silent source, the translator's decoder is the language model.
     target = torch.tensor(model.tokenizer.encode_target([URDU])).t()
     attention = ours.decoder.attention
-    attention.with_countdown = lambda x, *_: x
+    attention.decoder_inputs = lambda x, *_: x
     attention.forward = lambda h, *_: (torch.zeros(*h.shape[:2], 32), None, None)
     states = theirs.start(None, 1)._replace(memory=ours.start(target, 1).memory), theirs.start(None, 1)
     scores = [

@@ -187,7 +187,8 @@ def test_overwriting_leaves_nothing_of_the_old_run(translator_folder, toy_text, 
 
 def test_a_two_way_model_is_scored_and_shown_both_ways(toy, toy_pairs, tmp_path):
     valid = {"valid_source": toy["source"], "valid_target": toy["target"]}
-    model = seq2seq.train(**toy, **valid, both_directions=True, steps=40, learning_rate=0.01, out=tmp_path)
+    seq2seq.train(**toy, **valid, both_directions=True, steps=40, learning_rate=0.01, out=tmp_path)
+    model = seq2seq.load(tmp_path, precision="float32")
     scores, sides = SavedModel.load(tmp_path).scores, list(zip(*toy_pairs, strict=True))
     log_probs = []
     for way, (sources, targets) in zip(model.directions, (sides, sides[::-1]), strict=True):

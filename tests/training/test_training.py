@@ -15,9 +15,9 @@ from seq2seq.data.dataset import prepare
 from seq2seq.model.config import ModelConfig
 from seq2seq.model.seq2seq import Seq2Seq
 from seq2seq.training.config import TrainingConfig
-from seq2seq.training.first_weights import start_from_counts
-from seq2seq.training.folder import RunFolder
-from seq2seq.training.optimizer import Optimizer, Whitened, inverse_roots
+from seq2seq.training.init import start_from_counts
+from seq2seq.training.optim import Optimizer, Shampoo, inverse_roots
+from seq2seq.training.run_dir import RunFolder
 from seq2seq.training.schedule import Progress, Schedule
 
 
@@ -106,7 +106,7 @@ def test_whitening_makes_an_ill_conditioned_update_orthogonal():
     torch.manual_seed(0)
     weight = torch.zeros(12, 4, requires_grad=True)
     weight.grad = torch.randn(12, 4) @ torch.diag(torch.tensor([1.0, 0.5, 0.2, 0.1]))
-    rule = Whitened([weight], 0.0, in_bfloat16=False)
+    rule = Shampoo([weight], 0.0, in_bfloat16=False)
     rule.found_inf, rule.param_groups[0]["lr"] = torch.tensor(0.0), 1.0
     rule.step()
     assert torch.linalg.cond(weight) < 1.05 and weight.square().mean().sqrt().item() == pytest.approx(0.2)
@@ -128,16 +128,16 @@ def test_an_update_that_is_not_finite_changes_nothing(poison, device):
     network = Seq2Seq(ModelConfig(embedding_size=4, hidden_size=4), 9, 9, None).to(device)
     optimizer = Optimizer(network, TrainingConfig())
 
-    def update(step, first):
+    def update(first):
         for parameter in network.parameters():
             parameter.grad = torch.randn_like(parameter)
         network.decoder.readout.weight.grad[0, 0] = first
-        optimizer.step(step, 0.1)
+        optimizer.step(0.1, optimizer.gradients()[1].isfinite(), measure=True, refresh=True)
         return {name: tensor.clone() for name, tensor in (network.state_dict() | optimizer.state()).items()}
 
-    before, after = update(0, 1.0), update(1, poison)
+    before, after = update(1.0), update(poison)
     assert [name for name in before if not torch.equal(before[name], after[name])] == ["skipped"]
-    assert update(2, 1.0)["skipped"] == 0
+    assert update(1.0)["skipped"] == 0
 
 
 def test_a_streak_of_such_updates_stops_the_run_with_advice(toy, tmp_path, monkeypatch):

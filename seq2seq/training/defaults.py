@@ -13,17 +13,38 @@ from seq2seq.inference.placeholders import suits
 from seq2seq.kernels.device import training_precision
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY, ModelConfig
 from seq2seq.training.config import Options, RunConfig, TrainingConfig
-from seq2seq.training.sizing import larger_shape
 
 _CPU_BATCH = 2000
 _GPU_BATCH_PER_GIGABYTE = 400
 _SHORTEST_PART = 32
 _RATES = {"whitened": 0.006, "adam": 0.004, "sgd": 1.0}
 _MILLION = 1_000_000
+# What the smallest model trains on in a minute. These are fixed, so that a command always gives one shape.
+_TOKENS_A_MINUTE = {"cpu": 1_000_000, "cuda": 20_000_000}
+_MINUTES_WITHOUT_A_BUDGET, _EPOCHS_WITHOUT_A_BUDGET = 60, 20
+_SIZES = (
+    *("embedding_size", "hidden_size", "encoder_size", "feedforward_size"),
+    *("encoder_layers", "decoder_layers", "plain"),
+)
+_SHAPES: list[tuple[int, int, Options, Options]] = [
+    # The least tokens in the corpus and in the budget, and then a translator's and a language model's sizes.
+    (
+        5_000_000,
+        300_000_000,
+        {"encoder_layers": 2, "decoder_layers": 2, "hidden_size": 512, "feedforward_size": 1024},
+        {"embedding_size": 512, "hidden_size": 1024},
+    ),
+    (
+        500_000,
+        25_000_000,
+        {"encoder_layers": 2, "decoder_layers": 2},
+        {"embedding_size": 384, "hidden_size": 768},
+    ),
+]
 
 
 def resolved(options: Options, examples: Examples, device: torch.device, fine_tunes: bool) -> RunConfig:
-    """`options` are those that the user, a preset, a parent model or the saved run has set."""
+    """The config with every default filled in. `options` are those that were given or inherited."""
     translates, config = examples.source is not None, RunConfig.of(options)
     _refuse_meaningless(config.model, translates)
     training, tokens = config.training, len(examples.target.ids) + len(examples)
@@ -40,7 +61,7 @@ def resolved(options: Options, examples: Examples, device: torch.device, fine_tu
     unset = {name: value for name, value in by_default.items() if getattr(training, name) is None}
     unset["precision"] = training_precision(training.precision, device)
     training = replace(training, **unset)
-    shape = larger_shape(options, training, tokens, translates, device)
+    shape = _larger_shape(options, training, tokens, translates, device)
     return replace(config, model=replace(config.model, **shape).sized(translates), training=training)
 
 
@@ -57,7 +78,7 @@ def _refuse_meaningless(model: ModelConfig, translates: bool) -> None:
 def _rate_and_decay(training: TrainingConfig, tokens: int, update_tokens: int, fine_tunes: bool) -> Options:
     rate = _RATES[training.optimizer]
     decay = min(0.6, 5 * (update_tokens / tokens) ** 0.5)  # a short epoch has few updates to forget in
-    if fine_tunes:  # at the full rate, a few hundred pairs wipe out what the parent knew
+    if fine_tunes:  # at the full rate, a few hundred pairs wipe out what the model knew
         rate, decay = rate * 2 / 3 * min(1.0, tokens / _MILLION) ** (1 / 3), min(decay, 0.1)
     return {
         "learning_rate": _short(rate),
@@ -75,6 +96,30 @@ def _batch_tokens(corpus_tokens: int, device: torch.device) -> int:
         return min(_CPU_BATCH, max(200, corpus_tokens // 50))
     gigabytes = torch.cuda.get_device_properties(device).total_memory // 2**30
     return min(_GPU_BATCH_PER_GIGABYTE * max(4, gigabytes), max(200, corpus_tokens // 150))
+
+
+def _larger_shape(
+    options: Options, training: TrainingConfig, corpus_tokens: int, translates: bool, device: torch.device
+) -> Options:
+    """The sizes that differ from the smallest model's. Whoever sets one size keeps the rest as they are."""
+    if options.keys() & set(_SIZES):
+        return {}
+    budget_tokens = _budget_tokens(training, corpus_tokens, device)
+    for least_corpus, least_budget, translator, language_model in _SHAPES:
+        if corpus_tokens >= least_corpus and budget_tokens >= least_budget:
+            return translator if translates else language_model
+    return {}
+
+
+def _budget_tokens(training: TrainingConfig, corpus_tokens: int, device: torch.device) -> float:
+    speed = _TOKENS_A_MINUTE.get(device.type, _TOKENS_A_MINUTE["cpu"])
+    if training.minutes:
+        return training.minutes * speed
+    if training.epochs:
+        return training.epochs * corpus_tokens
+    if training.steps:
+        return training.steps * (training.batch_tokens or 1) * training.accumulate
+    return min(_MINUTES_WITHOUT_A_BUDGET * speed, _EPOCHS_WITHOUT_A_BUDGET * corpus_tokens)
 
 
 def model_info(

@@ -25,7 +25,7 @@ from seq2seq.checkpoint import (
 )
 from seq2seq.errors import UserError, say
 from seq2seq.files import DRAFT_SUFFIX, patiently, replacing, write_json
-from seq2seq.training.config import CORPUS_LISTS, Options, tidied
+from seq2seq.training.config import CORPUS_LISTS, LaunchConfig, Options, tidied
 
 RUN_FILE = "run.json"
 PLAN_FILE = "back-translation.json"
@@ -43,6 +43,7 @@ class RunFolder:
         self.out = path.parent if path.name == REPLACEMENT else path
         """Where the finished run will be."""
         self.events = path / "tensorboard"
+        self.synthetic = [path / name for name in SYNTHETIC_FILES]
 
     @staticmethod
     def unused(name: str) -> "RunFolder":
@@ -94,7 +95,7 @@ class RunFolder:
         """The files here that a new run would replace or delete; with `stages`, one that back-translates."""
         paths = [self.path / name for name in _MODEL_FILES[::-1]] + self._training_files()
         if stages:
-            paths += [*(self.path / name for name in SYNTHETIC_FILES), *self.first_stage.in_the_way(False)]
+            paths += [*self.synthetic, *self.first_stage.in_the_way(False)]
         return [path for path in paths if os.path.lexists(path)]
 
     def _training_files(self) -> list[Path]:
@@ -132,15 +133,25 @@ class RunFolder:
             for folder in (self.path, self.events):
                 _delete(folder.glob(f".{name}.[0-9]*{DRAFT_SUFFIX}"))
 
-    def begin(self) -> None:
-        """Mark the next files as a run's own until its record does, so that --resume may replace them."""
-        (self.path / _STARTING_FILE).touch()
+    def refuse_to_overwrite(self, launch: LaunchConfig, stages: bool) -> None:
+        if launch.overwrite or launch.dry_run or (launch.resume and (self.can_resume or self.is_starting)):
+            return
+        if found := self.in_the_way(stages) or self.replacement.in_the_way(True):
+            what = "a model" if found[0].name == WEIGHTS_FILE else found[0].relative_to(self.path)
+            resume = "go on with --resume, " if self.to_resume.can_resume or self.is_starting else ""
+            raise UserError(
+                f"{self.path} already holds {what}. "
+                f"Choose another --out, {resume}or replace it with --overwrite."
+            )
 
-    def discard(self) -> None:
-        """Empty a replacement that was never finished."""
-        _delete([self.path / RUN_FILE, self.path / PLAN_FILE])  # first, so that half a run is never resumed
-        shutil.rmtree(self.path)
-        self.path.mkdir()
+    def claim(self, launch: LaunchConfig, stages: bool) -> None:
+        """Make the folder ready for a new run's files. The caller holds its lock."""
+        self.refuse_to_overwrite(launch, stages)
+        if launch.overwrite:  # this is a replacement, and may hold one that was never finished
+            _delete([self.path / RUN_FILE, self.path / PLAN_FILE])  # first, so half a run is never resumed
+            shutil.rmtree(self.path)
+            self.path.mkdir()
+        (self.path / _STARTING_FILE).touch()  # until the record is there, so that --resume may start again
 
     def take_over(self) -> None:
         """Move a finished replacement into its place. A move that is cut short can be repeated.
@@ -209,6 +220,9 @@ class RunFolder:
             return given
         moved = (self.path / os.path.relpath(given, old_folder)).resolve()
         return str(moved) if moved.exists() else given
+
+    def is_finished(self) -> bool:
+        return self.holds_run and bool(self.load_checkpoint()[1].get("finished"))
 
     def has_whole_weights(self) -> bool:
         try:

@@ -1,4 +1,4 @@
-"""From gradients to new weights: clipping, skipping what is not finite, and the update rules."""
+"""The optimisers: Shampoo for linear layers, AdamW or SGD, and skipping an update that is not finite."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from seq2seq.kernels.graphs import Graphed, side_by_side
+from seq2seq.kernels.graphs import side_by_side
 from seq2seq.model.seq2seq import Seq2Seq
 from seq2seq.training.config import TrainingConfig
 
@@ -19,7 +19,7 @@ _EARLY_STEPS, _REFRESH_EVERY, _MEASURE_EVERY = 8, 16, 2
 _DAMPING = 1e-4
 
 
-class Whitened(torch.optim.Optimizer):
+class Shampoo(torch.optim.Optimizer):
     """ΔW ∝ -M (Σ GᵀG)^-½, for gradients G with momentum M: one-sided Shampoo (Gupta et al. 2018).
 
     A layer's inputs are strongly correlated, so a plain gradient moves it along a few directions only.
@@ -72,6 +72,12 @@ class Whitened(torch.optim.Optimizer):
         weight.addcmul_(update, -rate * _ADAM_RMS / rms.clamp(min=1e-20))
 
 
+def shampoo_work(step: int) -> tuple[bool, bool]:
+    """Whether this step measures GᵀG, and whether it refreshes the inverse roots."""
+    is_early = step <= _EARLY_STEPS
+    return is_early or step % _MEASURE_EVERY == 0, is_early or step % _REFRESH_EVERY == 0
+
+
 def inverse_roots(grams: Float[Tensor, "count size size"]) -> Float[Tensor, "count size size"]:
     """Each up to a constant factor.
 
@@ -85,10 +91,10 @@ def inverse_roots(grams: Float[Tensor, "count size size"]) -> Float[Tensor, "cou
 
 
 class Optimizer:
-    """Only linear layers are whitened. Embeddings, the output layer, biases and gains then take AdamW."""
+    """Shampoo takes only linear layers. Embeddings, the output layer, biases and gains then take AdamW."""
 
     def __init__(self, network: Seq2Seq, config: TrainingConfig) -> None:
-        self.parameters, self.clip = list(network.parameters()), config.clip
+        self.parameters = list(network.parameters())
         layers = [m for m in network.modules() if isinstance(m, nn.Linear) and m is not network.output]
         matrices = [layer.weight for layer in layers if config.optimizer == "whitened"]
         rest = [p for p in self.parameters if not any(p is matrix for matrix in matrices)]
@@ -97,16 +103,16 @@ class Optimizer:
             {"params": [p for p in rest if p.ndim > 1], "weight_decay": decay},
             {"params": [p for p in rest if p.ndim == 1], "weight_decay": 0.0},
         ]
-        self.update = Graphed(self._update, self.parameters[0].device)
+        self.graphed = self.parameters[0].is_cuda
         self.rules: list[Any] = [
             torch.optim.SGD(groups, fused=True)
             if config.optimizer == "sgd"
             else torch.optim.AdamW(
-                groups, betas=(_MOMENTUM, _SQUARES_DECAY), fused=True, capturable=self.update.enabled
+                groups, betas=(_MOMENTUM, _SQUARES_DECAY), fused=True, capturable=self.graphed
             )
         ]
         if matrices:
-            self.rules.append(Whitened(matrices, decay, in_bfloat16=config.precision == "bfloat16"))
+            self.rules.append(Shampoo(matrices, decay, in_bfloat16=config.precision == "bfloat16"))
         self.scales_loss = config.precision == "float16"
         self.loss_scale = self.parameters[0].new_tensor(1024.0 if self.scales_loss else 1.0)
         """Keeps float16 gradients from underflowing."""
@@ -115,33 +121,29 @@ class Optimizer:
         self.gradient_norms = self.parameters[0].new_zeros(len(self.parameters))
         """Each parameter's, at the last update and before clipping."""
 
-    def step(self, step: int, learning_rate: float) -> Float[Tensor, ""]:
-        """Update the weights, unless the gradient is not finite. Returns its norm before clipping."""
-        measure, refresh = (step <= _EARLY_STEPS or step % n == 0 for n in (_MEASURE_EVERY, _REFRESH_EVERY))
-        update = self._update if refresh else self.update  # eigh waits for the device, which no graph can
-        return update(float(learning_rate), measure, refresh)
-
-    def _update(self, learning_rate: float, measure: bool, refresh: bool) -> Float[Tensor, ""]:
+    def gradients(self) -> tuple[list[Tensor], Float[Tensor, ""]]:
+        """The gradients, which carry the loss scale, and their joint norm without it."""
         for parameter in self.parameters:
             if parameter.grad is None:  # the loss does not depend on it
                 parameter.grad = torch.zeros_like(parameter)
         gradients: list[Any] = [parameter.grad for parameter in self.parameters]
         norms = torch.stack(torch._foreach_norm(gradients))
         torch.div(norms, self.loss_scale, out=self.gradient_norms)
-        norm = norms.norm() / self.loss_scale
-        failed = norm.isfinite().logical_not().float()
-        torch._foreach_div_(gradients, self.loss_scale * (norm / self.clip).clamp(min=1))
+        return gradients, norms.norm() / self.loss_scale
+
+    def step(self, learning_rate: float, is_finite: Tensor, measure: bool, refresh: bool) -> None:
+        """Update the weights if the gradient is finite, and clear it. The last two are for Shampoo."""
+        failed = is_finite.logical_not().float()
         for rule in self.rules:
             rule.found_inf = failed
             for group in rule.param_groups:
                 group.update(lr=learning_rate, measure=measure, refresh=refresh)
             if not (failed.is_mps and failed.item()):  # there, AdamW may not heed found_inf
                 rule.step()
-            rule.zero_grad(set_to_none=not self.update.enabled)  # graphs need the gradients to stay in place
+            rule.zero_grad(set_to_none=not self.graphed)  # graphs need the gradients to stay in place
         self.skipped.add_(1).mul_(failed)
         if self.scales_loss:
             self.loss_scale.mul_(torch.where(failed > 0, 0.5, 1.0005))
-        return norm
 
     def state(self) -> dict[str, Tensor]:
         state = {"loss_scale": self.loss_scale, "skipped": self.skipped}

@@ -1,6 +1,8 @@
-"""Scores the weights in training on the validation set, as a user of the saved model would."""
+"""Scores the weights on the validation set: the loss, and for a translator greedy chrF and BLEU.
 
-from dataclasses import replace
+Decoding is in float32 and without placeholders, so that only the weights decide which checkpoint is best.
+"""
+
 from statistics import fmean
 from typing import NamedTuple
 
@@ -8,10 +10,9 @@ from seq2seq.checkpoint import SavedModel
 from seq2seq.data.batching import Examples, in_memory
 from seq2seq.data.dataset import PreparedCorpus
 from seq2seq.evaluation.metrics import References, perplexity, text_scores
-from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.loading import text_model
 from seq2seq.inference.translator import Translator, joined
-from seq2seq.kernels.device import autocast, decoding_precision
+from seq2seq.kernels.device import autocast
 from seq2seq.training.tensorboard import Samples
 
 MOST_TOKENS = 60_000
@@ -19,7 +20,7 @@ MOST_TOKENS = 60_000
 _FEWEST_FOR_CHRF, _MOST_TRANSLATED = 100, 500
 
 
-class Result(NamedTuple):
+class Validation(NamedTuple):
     scores: dict[str, float]
     samples: Samples
 
@@ -28,24 +29,25 @@ class Validator:
     """A two-way model is also scored on the same pairs turned round, and its directions count alike."""
 
     def __init__(self, model: SavedModel, corpus: PreparedCorpus, precision: str) -> None:
-        self.model, self.precision = model, precision
+        self.network, self.precision = model.network, precision
+        self.model = text_model([model], None, "float32")
         count = max(1, int(corpus.valid.target.offsets.searchsorted(MOST_TOKENS)) - 1)
         self.sources, self.targets = corpus.valid_sources[:count], corpus.valid_targets[:count]
-        self.merit = "chrf" if len(self.sources) >= _FEWEST_FOR_CHRF else "loss"
+        self.metric = "chrf" if len(self.sources) >= _FEWEST_FOR_CHRF else "loss"
         """What picks the best weights. On a few sentences, chrF is mostly noise."""
         self.examples = [corpus.valid.first(count)]
         """For each direction."""
-        if isinstance(user := self._for_a_user(), Translator):
+        if isinstance(self.model, Translator):
             sides = self.sources[:_MOST_TRANSLATED], self.targets[:_MOST_TRANSLATED]
             self.translated = [
                 (sources, targets, References(targets, way.tokenizer.target_lang))
-                for way, (sources, targets) in zip(user.directions, (sides, sides[::-1]), strict=False)
+                for way, (sources, targets) in zip(self.model.directions, (sides, sides[::-1]), strict=False)
             ]
-            self.examples += [self._turned(reverse) for reverse in user.directions[1:]]
+            self.examples += [self._reversed(reverse) for reverse in self.model.directions[1:]]
 
-    def __call__(self) -> Result:
-        self.model.network.eval()
-        model, samples = self._for_a_user(), Samples()
+    def __call__(self) -> Validation:
+        self.network.eval()
+        model, samples = self.model, Samples()
         with autocast(model.device, self.precision):
             log_probs = [own for examples in self.examples for own in model.forced_log_probs(examples)]
         nats = -float(sum(own.sum() for own in log_probs))
@@ -56,15 +58,10 @@ class Validator:
         else:
             scores |= text_scores(model, self.targets, nats)
             samples.add_writing(model)
-        self.model.network.train()
-        return Result(scores, samples)
+        self.network.train()
+        return Validation(scores, samples)
 
-    def _for_a_user(self) -> Translator | LanguageModel:
-        precision = decoding_precision("auto", self.model.network.embedding.weight.device)
-        # A new record, so that the int8 copy is made from the weights as they are now.
-        return text_model([replace(self.model)], None, precision)
-
-    def _turned(self, reverse: Translator) -> Examples:
+    def _reversed(self, reverse: Translator) -> Examples:
         sources = [[*reverse.tag, *row] for row in reverse.tokenizer.encode_source(self.targets)]
         return Examples(in_memory(sources), in_memory(reverse.tokenizer.encode_target(self.sources)))
 
@@ -74,8 +71,13 @@ class Validator:
         named: dict[str, float] = {}
         for way, (sources, targets, references) in zip(directions, self.translated, strict=True):
             suffix = f"_into_{way.tokenizer.target_lang}" if len(directions) > 1 else ""
-            found = way.sentences(sources, way.method(strategy="greedy"))
+            found = way.sentences(sources, way.method(strategy="greedy"), verbatim=False)
             each.append(references.score([joined(line)[0].text for line in found]))
             named |= {name + suffix: score for name, score in each[-1].items()}
             samples.add_translations(way, sources, targets, found, suffix)
         return {name: fmean(own[name] for own in each) for name in each[0]} | named
+
+
+def describe(scores: dict[str, float]) -> str:
+    text = ", ".join(f"{name.replace('_', ' ')} {value:.2f}" for name, value in scores.items())
+    return text.replace("chrf", "chrF").replace("bleu", "BLEU")

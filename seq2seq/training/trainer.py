@@ -1,0 +1,303 @@
+"""The training step and the training loop. They are the same for a translator and a language model."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from seq2seq.checkpoint import SavedModel, damaged
+from seq2seq.data.batching import Batches, Examples
+from seq2seq.data.dataset import PreparedCorpus
+from seq2seq.errors import require, say
+from seq2seq.evaluation.metrics import perplexity
+from seq2seq.kernels.device import autocast
+from seq2seq.kernels.graphs import Graphed
+from seq2seq.model.seq2seq import Carried, Seq2Seq
+from seq2seq.tokens import EOS
+from seq2seq.training import distributed
+from seq2seq.training.config import TrainingConfig
+from seq2seq.training.distributed import is_main, on_main
+from seq2seq.training.interruptions import CLOCK, deferred_signals
+from seq2seq.training.optim import Optimizer, shampoo_work
+from seq2seq.training.run_dir import RunFolder
+from seq2seq.training.schedule import Progress, Schedule
+from seq2seq.training.tensorboard import Board
+from seq2seq.training.validate import Validation, Validator, describe
+from seq2seq.types import Batch
+
+_LOG_EVERY = 10  # steps; reading the loss makes a GPU wait
+_CHECKPOINT_EVERY = 300  # seconds, where validations are further apart than that
+_MOST_SKIPPED = 20  # updates in a row
+_SAMPLING_RAMP = 1000  # updates; an untrained model's own tokens are only noise
+
+
+class StepBatch(NamedTuple):
+    """One update's rows are shared out among the processes, and in each among `accumulate` parts."""
+
+    parts: list[Batch]
+    """This process's."""
+    tokens: int
+    """The targets of all the processes together."""
+
+
+class Trainer:
+    def __init__(
+        self, model: SavedModel, corpus: PreparedCorpus, config: TrainingConfig, folder: RunFolder
+    ) -> None:
+        self.model, self.network, self.corpus = model, model.network, corpus
+        self.config, self.folder, self.progress = config, folder, Progress()
+        self.device = self.network.embedding.weight.device
+        self.batches = self._batches_of(corpus.train)
+        self.schedule = Schedule(config, self.batches.tokens)
+        self.validator = Validator(model, corpus, config.precision)
+        distributed.broadcast_weights(self.network)
+        self.optimizer = Optimizer(self.network, config)
+        self.random = self.network.dropout.generator = torch.Generator(self.device)
+        # On a GPU these replay CUDA graphs, and elsewhere they are plain calls.
+        self.forward_backward = Graphed(self._forward_backward, self.device, self.random)
+        self.update = Graphed(self._update, self.device)
+        self.carried: list[Carried] = [()] * config.accumulate
+        """For each part, the decoder's state at the end of the last batch."""
+        self.monitor: Monitor | None = None
+        self.signals: list[int] = []
+        self.origin = self.saved_at = 0.0
+
+    def train_step(self, batch: StepBatch, step: int, learning_rate: float) -> tuple[Tensor, Tensor]:
+        """One update. Returns this process's summed loss and the gradient's norm, both on the device."""
+        dropout = self.schedule.dropout(self.progress)
+        sampling = self.config.scheduled_sampling * min(1.0, step / _SAMPLING_RAMP)
+        total = torch.zeros((), device=self.device)
+        for index, part in enumerate(batch.parts):
+            part = (part.rounded() if self.forward_backward.enabled else part).to(self.device)
+            carried = self.carried[index] if part.continues else ()
+            self._seed_dropout(step, index)
+            loss, self.carried[index] = self.forward_backward(
+                part, carried, 1 / batch.tokens, float(dropout), sampling
+            )
+            total += loss
+        distributed.all_reduce_gradients(self.network)
+        measure, refresh = shampoo_work(step)
+        update = self._update if refresh else self.update  # eigh waits for the device, which no graph can
+        return total, update(float(learning_rate), measure, refresh)
+
+    def _forward_backward(
+        self, batch: Batch, carried: Carried, share: float, dropout: float, sampling: float
+    ) -> tuple[Tensor, Carried]:
+        """Teacher forcing, cross-entropy and BPTT. `share` is what each token's loss counts for."""
+        self.network.dropout.rate = dropout
+        if self.config.scheduled_sampling:
+            with autocast(self.device, self.config.precision):
+                batch = with_own_tokens(self.network, batch, carried, sampling)
+        with autocast(self.device, self.config.precision):
+            smoothed, loss, state = self.network(batch, carried, self.config.label_smoothing)
+        # A graph's branches run at once, so none may free what another still reads.
+        (smoothed * (self.optimizer.loss_scale * share)).backward(retain_graph=self.forward_backward.enabled)
+        if batch.source is not None:
+            return loss, ()
+        # Detaching is what truncates BPTT.
+        return loss, tuple(tuple(vector.detach().nan_to_num() for vector in layer) for layer in state)
+
+    def _update(self, learning_rate: float, measure: bool, refresh: bool) -> Tensor:
+        """Clip the gradient to a length of at most `clip` (Pascanu et al. 2013), and move the weights."""
+        gradients, norm = self.optimizer.gradients()
+        torch._foreach_div_(gradients, self.optimizer.loss_scale * (norm / self.config.clip).clamp(min=1))
+        self.optimizer.step(learning_rate, norm.isfinite(), measure, refresh)
+        return norm
+
+    def _seed_dropout(self, step: int, index: int) -> None:
+        """The masks depend on the step and the part alone, so there is no random state to save."""
+        part = distributed.rank() * self.config.accumulate + index
+        seed = np.random.SeedSequence([self.config.seed, step, part]).generate_state(1)[0]
+        self.random.manual_seed(int(seed))
+
+    def epoch_batches(self, examples: Examples, seed: int, epoch: int, start: int) -> Iterator[StepBatch]:
+        """An epoch's batches from number `start` on. They depend on nothing else, so a run can resume."""
+        batches, own = self._batches_of(examples), self.config.accumulate
+        first, count = distributed.rank() * own, distributed.world_size() * own
+        for plan in batches.plan((seed, epoch))[start:]:
+            yield StepBatch([batches.build(plan.part(first + i, count)) for i in range(own)], plan.tokens)
+
+    def _batches_of(self, examples: Examples) -> Batches:
+        tokens = (self.config.batch_tokens or 1) * self.config.accumulate * distributed.world_size()
+        return Batches(examples, tokens, self.network.config.window, self.network.config.carry_state)
+
+    def endless_batches(self) -> Iterator[StepBatch]:
+        """Epoch after epoch. One ends early when the synthetic pairs are to be left out, or taken again."""
+        progress, has_synthetic = self.progress, bool(self.corpus.report.synthetic.used)
+        while True:
+            examples = self.corpus.real if progress.real_only else self.corpus.train
+            for batch in self.epoch_batches(examples, self.config.seed, progress.epoch, progress.batch):
+                if has_synthetic and progress.real_only != self.schedule.is_past_synthetic(progress):
+                    break
+                yield batch
+            progress.epoch, progress.batch = progress.epoch + 1, 0
+            progress.real_only = has_synthetic and self.schedule.is_past_synthetic(progress)
+
+    def run(self) -> int:
+        """Train to the end, or until a signal asks to stop, and save. Returns that signal's number, or 0."""
+        progress, schedule = self.progress, self.schedule
+        with deferred_signals() as self.signals, ExitStack() as stack:
+            self._tick()
+            if progress.step == 0:
+                progress.first_seconds = progress.seconds
+            if is_main():
+                if progress.deadline and schedule.spent(progress) >= 1:
+                    say("Starting up has left no time to train. Go on with --resume and more --minutes.")
+                self.monitor = stack.enter_context(closing(Monitor(self)))
+            if progress.parent_is_best and not progress.best:  # the pretrained model is the one to beat
+                self.validate()
+                progress.first_seconds = progress.seconds
+            losses, tokens = [], 0  # since the last log
+            for batch in self.endless_batches():
+                rate = schedule.learning_rate(progress)
+                loss, norm = self.train_step(batch, progress.step, rate)
+                progress.step, progress.batch = progress.step + 1, progress.batch + 1
+                progress.tokens, tokens = progress.tokens + batch.tokens, tokens + batch.tokens
+                losses.append(loss)
+                stop = self._tick()
+                validating = schedule.validation_is_due(progress)
+                if validating or progress.step % _LOG_EVERY == 0:
+                    self._log(losses, tokens, learning_rate=rate, gradient_norm=norm.item())
+                    losses, tokens = [], 0
+                if validating:
+                    self.validate()
+                elif stop or progress.seconds > self.saved_at + _CHECKPOINT_EVERY:
+                    self.save_checkpoint()
+                    if not progress.best:  # even before the first validation, there is then a model to try
+                        self._save_weights()
+                if progress.finished or stop:
+                    break
+            stack.close()  # first, so that a signal that comes meanwhile is not lost
+            return self._tick()
+
+    def _tick(self) -> int:
+        """Read the clock and any signal. The processes agree on both, so that all take the same turns."""
+        self.progress.seconds, stop = distributed.all_max(
+            CLOCK.now() - self.origin, max(self.signals, default=0)
+        )
+        return int(stop)
+
+    def _log(self, losses: list[Tensor], tokens: int, **scalars: float) -> None:
+        require(
+            self.optimizer.skipped.item() < _MOST_SKIPPED,
+            f"The last {_MOST_SKIPPED} gradients were not finite, so none was applied. "
+            "Go on with --resume and a lower --learning-rate, or --precision float32.",
+        )
+        loss = sum(distributed.all_gather(torch.stack(losses).sum().item())) / tokens
+        if self.monitor:
+            self.monitor.trained(loss, scalars, self.optimizer.gradient_norms)
+
+    def validate(self) -> None:
+        """Score the weights, keep them if they are the best so far, and save a checkpoint."""
+        progress, began = self.progress, self.progress.seconds
+        result = on_main(self.validator)
+        if self.schedule.record(progress, result.scores, self.validator.metric):
+            progress.samples, self.model.scores = result.samples.lines, result.scores
+            self._save_weights()
+        if self.monitor:
+            self.monitor.validated(result)
+        self._tick()
+        progress.closing_seconds = progress.seconds - began
+        progress.finished = progress.step > 0 and self.schedule.decay(progress) == 0
+        self.save_checkpoint()
+
+    def _save_weights(self) -> None:
+        on_main(self.model.save_weights, self.folder.path)
+        if self.monitor:
+            self.monitor.board.saved_weights(self.progress.step)
+
+    def save_checkpoint(self) -> None:
+        stacked = [{str(i): torch.stack(layer).cpu() for i, layer in enumerate(own)} for own in self.carried]
+        parts = [own for share in distributed.all_gather(stacked) for own in share]
+        groups = {"weights": self.network.state_dict(), "optimizer": self.optimizer.state()}
+        groups |= {f"carried{part}": own for part, own in enumerate(parts)}
+        tensors = {f"{group}/{name}": t for group, own in groups.items() for name, t in own.items()}
+        on_main(self.folder.save_checkpoint, self.progress.step, (tensors, asdict(self.progress)))
+        self.saved_at = self.progress.seconds
+
+    def load_checkpoint(self) -> None:
+        tensors, metadata = on_main(self.folder.load_checkpoint)
+
+        def group(name: str) -> dict[str, Tensor]:
+            return {key.split("/")[1]: t for key, t in tensors.items() if key.split("/")[0] == name}
+
+        try:
+            self.progress = Progress(**metadata)
+            self.network.load_state_dict(group("weights"))
+            self.optimizer.restore(group("optimizer"))
+            for index in range(self.config.accumulate):
+                own = group(f"carried{distributed.rank() * self.config.accumulate + index}")
+                self.carried[index] = tuple(own[str(i)].to(self.device).unbind() for i in range(len(own)))
+        except (RuntimeError, LookupError, TypeError, ValueError):
+            raise damaged(self.folder.path) from None
+
+
+@torch.no_grad()
+def with_own_tokens(network: Seq2Seq, batch: Batch, carried: Carried, rate: float | Tensor) -> Batch:
+    """Scheduled sampling (Bengio et al. 2015): a coin decides whether each input is the decoder's own token.
+
+    No gradient flows through a choice of token. So this pass only settles the inputs, step by step, and
+    the update then unrolls over them as fast as it does under teacher forcing.
+    """
+    inputs = batch.inputs.clone()
+    coins = torch.rand(inputs.shape, device=inputs.device, generator=network.dropout.generator) < rate
+    coins &= inputs > EOS  # sos and padding stay
+    network.eval()
+    state = network.state_before(batch, carried)
+    for t in range(1, len(inputs)):
+        features, state, _ = network.decoder.step(network.fed(inputs[t - 1]), state)
+        own = network.output(features).argmax(-1)
+        inputs[t] = torch.where(coins[t] & (own > EOS), own, inputs[t])  # eos is never fed
+    network.train()
+    return batch._replace(inputs=inputs)
+
+
+class Monitor:
+    """The progress bar and TensorBoard. A write to a closed terminal fails, and must not stop the run."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.progress, self.schedule, has_budget = trainer.progress, trainer.schedule, trainer.config.budget
+        options, data = trainer.folder.load_record()
+        valid = trainer.validator.sources, trainer.validator.targets
+        self.board = Board(trainer.folder.events, trainer.model, self.progress.step, options | data, valid)
+        self.bar = tqdm(
+            total=1.0 if has_budget else None,
+            initial=min(1.0, self.schedule.spent(self.progress)),
+            bar_format="{l_bar}{bar}| {remaining} left{postfix}" if has_budget else "{elapsed}{postfix}",
+            mininterval=0.5 if sys.stderr.isatty() else 30,  # a log file needs few lines
+            miniters=0,
+            dynamic_ncols=True,
+        )
+        self.since = time.perf_counter(), self.progress.tokens
+
+    def trained(self, loss: float, scalars: dict[str, float], gradient_norms: Tensor) -> None:
+        progress, now = self.progress, time.perf_counter()
+        speed = (progress.tokens - self.since[1]) / (now - self.since[0])
+        self.since = now, progress.tokens
+        scalars |= {"loss": loss, "perplexity": perplexity(loss), "tokens_per_second": speed}
+        self.board.trained(progress.step, scalars, gradient_norms)
+        self.bar.set_postfix_str(
+            f"step {progress.step:,}, loss {loss:.2f}, {speed:,.0f} tokens/s", refresh=False
+        )
+        with suppress(OSError):
+            self.bar.update(min(self.schedule.spent(progress), 1.0) - self.bar.n)
+
+    def validated(self, result: Validation) -> None:
+        progress = self.progress
+        self.board.validated(progress.step, result.scores, progress.best, result.samples.pages)
+        where = f"epoch {progress.epoch + 1}" if progress.step else "before training"
+        with suppress(OSError):
+            self.bar.write(f"Step {progress.step:,}, {where}: {describe(result.scores)}", sys.stderr)
+        self.since = time.perf_counter(), progress.tokens
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self.bar.close()
+        self.board.close()
