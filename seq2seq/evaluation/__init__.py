@@ -1,1 +1,1 @@
-"""Perplexity, BLEU, chrF, repetition and diversity."""
+"""Scores, comparisons of decoding methods and of models, and a report of what goes wrong."""

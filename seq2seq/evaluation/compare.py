@@ -9,8 +9,7 @@ from tqdm import tqdm
 
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.errors import flag, require
-from seq2seq.evaluation import diversity
-from seq2seq.evaluation.metrics import References, mean_loss
+from seq2seq.evaluation.metrics import References, distinct, loops, mean_loss, repetition
 from seq2seq.inference.base import Output
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.translator import Translator
@@ -45,48 +44,49 @@ _FEWEST_DRAWS, _MOST_LINES, _PROMPT_WORDS = 16, 200, 5
 def compare_on_pairs(
     model: Translator, sources: list[str], targets: list[str], options: DecodingConfig
 ) -> list[Row]:
+    """A row for the references, and one for each method's translations."""
     references = References(targets, model.tokenizer.target_lang)
-    rows = [] if model.amateur else [_measured("human text", targets, model.score(sources, targets))]
+    rows = [] if model.amateur else [_row("human text", targets, model.score(sources, targets))]
     for name, outputs, speed in _run_methods(model, sources, options):
         texts = [output.text for output in outputs]
-        rows.append(_measured(name, texts, outputs) | references.score(texts) | speed)
+        rows.append(_row(name, texts, outputs) | references.score(texts) | speed)
     return rows
 
 
 def compare_on_prompts(model: LanguageModel, prompts: list[str], options: DecodingConfig) -> list[Row]:
-    """With no text to hand, the human row is the surprise that the model had in validation."""
+    """A row for each method's continuations. The row for human text is the model's loss in validation."""
     require(prompts, "There are no prompts to compare on. Check --input.")
     loss = model.members[0].scores.get("loss")
     human = [{"method": "human text (validation)", "surprise": loss / math.log(2)}] if loss else []
-    return [*human, *_continued(model, prompts * math.ceil(_FEWEST_DRAWS / len(prompts)), options)]
+    return [*human, *_continuation_rows(model, prompts * math.ceil(_FEWEST_DRAWS / len(prompts)), options)]
 
 
 def compare_on_text(model: LanguageModel, lines: list[str], options: DecodingConfig) -> list[Row]:
-    """The first words of some lines are the prompts, and the rest of each is the human text."""
+    """A row for each method's continuations of some lines' first words, and one for the true text."""
     long = [words for line in lines if len(words := line.split()) > 2 * _PROMPT_WORDS]
     require(long, f"--compare needs lines of over {2 * _PROMPT_WORDS} words. Give a longer text.")
     chosen = long[:: math.ceil(len(long) / _MOST_LINES)]
     prompts = [" ".join(words[:_PROMPT_WORDS]) for words in chosen]
     if model.amateur:
-        return _continued(model, prompts, options)
+        return _continuation_rows(model, prompts, options)
     scored = model.score([" ".join(words) for words in chosen])
     starts = map(len, model.tokenizer.encode_target(prompts))
     rests = [
         Output(o.text, o.score, o.tokens[n:], o.log_probs[n:]) for o, n in zip(scored, starts, strict=True)
     ]
-    human = _measured("human text", _without(prompts, rests), rests) | {"sample": scored[0].text}
-    return [human, *_continued(model, prompts, options)]
+    human = _row("human text", _continuations(prompts, rests), rests) | {"sample": scored[0].text}
+    return [human, *_continuation_rows(model, prompts, options)]
 
 
-def _continued(model: LanguageModel, prompts: list[str], options: DecodingConfig) -> list[Row]:
+def _continuation_rows(model: LanguageModel, prompts: list[str], options: DecodingConfig) -> list[Row]:
     return [
-        _measured(name, _without(prompts, outputs), outputs) | speed | {"sample": outputs[0].text}
+        _row(name, _continuations(prompts, outputs), outputs) | speed | {"sample": outputs[0].text}
         for name, outputs, speed in _run_methods(model, prompts, options)
     ]
 
 
-def _without(prompts: list[str], outputs: Sequence[Output]) -> list[str]:
-    """A prompt is not the model's work, so it is not measured."""
+def _continuations(prompts: list[str], outputs: Sequence[Output]) -> list[str]:
+    """The outputs' texts without their prompts, which are not the model's work."""
     pairs = zip(prompts, outputs, strict=True)
     return [" ".join(output.text.split()[len(prompt.split()) :]) for prompt, output in pairs]
 
@@ -94,26 +94,26 @@ def _without(prompts: list[str], outputs: Sequence[Output]) -> list[str]:
 def _run_methods(
     model: Translator | LanguageModel, inputs: list[str], options: DecodingConfig
 ) -> Iterator[tuple[str, list[Output], Row]]:
-    """The default comes first; then the method that the options describe, if they do."""
+    """Each method's name, outputs and speed. The default is first, then any that the options describe."""
     shared = {"seed": 1} | {name: value for name, value in options.given().items() if name in _SHARED_OPTIONS}
-    own = {name: value for name, value in options.given().items() if name not in _SHARED_OPTIONS}
-    methods = [{}, *[own] * bool(own), *METHODS]
+    chosen = {name: value for name, value in options.given().items() if name not in _SHARED_OPTIONS}
+    methods = [{}, *[chosen] * bool(chosen), *METHODS]
     configs = [model.method(**shared, **method) for method in methods]
     model.outputs(inputs[:1], configs[0])  # so that no method is timed for the first call's setting up
     for method, config in zip(methods, tqdm(configs, "Comparing", leave=False, disable=None), strict=True):
         start = time.perf_counter()
-        outputs = [own[0] for own in model.outputs(inputs, config)]
+        outputs = [best for best, *_ in model.outputs(inputs, config)]
         speed = sum(len(output.tokens) for output in outputs) / (time.perf_counter() - start)
         name = " ".join(f"{flag(option)} {value}" for option, value in method.items())
         yield name or "default", outputs, {"tokens_per_second": speed}
 
 
-def _measured(name: str, texts: list[str], outputs: Sequence[Output]) -> Row:
+def _row(name: str, texts: list[str], outputs: Sequence[Output]) -> Row:
     return {
         "method": name,
-        "repetition": diversity.repetition(texts),
-        "loops": diversity.loops(texts),
-        "distinct_2": diversity.distinct(texts, 2),
+        "repetition": repetition(texts),
+        "loops": loops(texts),
+        "distinct_2": distinct(texts, 2),
         "surprise": mean_loss(outputs) / math.log(2),
         "sample": texts[0],
     }
