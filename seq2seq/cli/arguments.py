@@ -40,7 +40,7 @@ def typed_options(arguments: list[str]) -> Counter[str]:
     return Counter(word[2:].split("=")[0].replace("-", "_") for word in flags if word.startswith("--"))
 
 
-def as_typed(text: str) -> str:
+def utf8(text: str) -> str:
     """Under an ASCII locale, Python leaves an argument's UTF-8 bytes undecoded."""
     return os.fsencode(text).decode(errors="replace") if sys.getfilesystemencoding() == "ascii" else text
 

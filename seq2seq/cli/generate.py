@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import tyro
 
-from seq2seq.cli.arguments import ModelOptions, Switch, as_typed, parse
-from seq2seq.cli.streams import answer, chunks, destination
+from seq2seq.cli.arguments import ModelOptions, Switch, parse, utf8
+from seq2seq.cli.streams import chunks, destination, write_outputs
 from seq2seq.cli.table import comparison
 from seq2seq.data.lines import one_line, read_lines
 from seq2seq.errors import require
@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> None:
     require(not (options.prompt and options.input), "Give prompts or --input, not both.")
     with destination(options.output, [options.input]) as file:
         model = options.load("language model")
-        lines: Iterable[list[str]] = [[one_line(as_typed(prompt)) for prompt in options.prompt] or [""]]
+        lines: Iterable[list[str]] = [[one_line(utf8(prompt)) for prompt in options.prompt] or [""]]
         if options.input:
             lines = chunks(read_lines(options.input, options.encoding))
         if options.compare:
@@ -40,4 +40,5 @@ def main(arguments: list[str]) -> None:
             rows = compare_on_prompts(model, [line for chunk in lines for line in chunk], options.decoding)
             file.write(comparison(rows, options.json).encode())
         else:
-            answer(lines, model.outputs, model.method(**options.decoding.given()), file, options.json)
+            config = model.method(**options.decoding.given())
+            write_outputs(lines, model.outputs, config, file, options.json)

@@ -86,7 +86,7 @@ def destination(output: str | None, inputs: Iterable[str | None]) -> Iterator[IO
         yield file
 
 
-def answer(
+def write_outputs(
     lines: Iterable[list[str]],
     outputs_of: Callable[..., list[list["Output"]]],
     config: DecodingConfig,

@@ -1,22 +1,28 @@
 """The translate command."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 import tyro
 
-from seq2seq.cli.arguments import ModelOptions, as_typed, parse
-from seq2seq.cli.streams import answer, chunks, destination, standard_input
+from seq2seq.cli.arguments import ModelOptions, parse, utf8
+from seq2seq.cli.streams import chunks, destination, standard_input, write_outputs
 from seq2seq.data.lines import one_line, read_lines
+from seq2seq.data.text import script_of
+from seq2seq.decoding.config import DecodingConfig
+from seq2seq.documents.document import Document, tags_fit, untagged
+from seq2seq.documents.formats import check_output, open_document
 from seq2seq.errors import require, say
 from seq2seq.inference.glossary import Glossary
 
 if TYPE_CHECKING:
+    from seq2seq.data.tokenizer import Tokenizer
+    from seq2seq.inference.base import Output
     from seq2seq.inference.translator import Translator
 
-_NAMED_LINES = 3
+_WARNINGS = 3  # lines that are warned of one by one, before only a count is kept
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,9 @@ class Translate(ModelOptions):
     text: tyro.conf.Positional[tuple[str, ...]] = ()
     """Sentences or paragraphs, each in quotes."""
     input: str | None = None
-    """A file to translate, line by line."""
+    """Lines of text to translate, or a document (.html, .md, .srt, .po) or table (.csv, .tsv, .xlsx)."""
+    column: str | None = None
+    """The column of the table to translate, by its name in the header."""
     output: str | None = None
     """The file to write, in place of standard output."""
     prefix: str = ""
@@ -40,32 +48,100 @@ class Translate(ModelOptions):
 def main(arguments: list[str]) -> None:
     options = parse(Translate, arguments)
     require(not (options.text and options.input), "Give text or --input, not both.")
+    require(options.input or options.column is None, "--column needs a table: give it with --input.")
+    document = _document(options)
     with destination(options.output, [options.input, options.glossary]) as file:
         model = options.load("translator")
+        if document:  # a two-way model takes all of it one way
+            model = model.direction_of(untagged(" ".join(document.texts)))
         glossary = Glossary(options.glossary, model.tokenizer, options.encoding) if options.glossary else None
-        lines: Iterable[list[str]]
-        if options.text:
-            lines = [[one_line(as_typed(text)) for text in options.text]]
-        elif options.input:
-            lines = chunks(read_lines(options.input, options.encoding))
-        else:
-            lines = standard_input(options.encoding)
-        outputs_of = partial(
-            model.outputs, prefix=as_typed(options.prefix), glossary=glossary, verbatim=options.verbatim
-        )
         config = model.method(**options.decoding.given())
-        answer(_warning_of_unseen_words(lines, model), outputs_of, config, file, options.json)
+        outputs_of = partial(
+            model.outputs, prefix=utf8(options.prefix), glossary=glossary, verbatim=options.verbatim
+        )
+        if document:
+            translations = _translate_texts(document.texts, model, outputs_of, config)
+            file.write(document.filled(translations, model.tokenizer.target_lang or ""))
+        else:
+            lines = _warn_of_unseen_words(_lines(options), model)
+            write_outputs(lines, outputs_of, config, file, options.json)
 
 
-def _warning_of_unseen_words(lines: Iterable[list[str]], model: "Translator") -> Iterator[list[str]]:
-    unfamiliar = done = 0
+def _lines(options: Translate) -> Iterable[list[str]]:
+    if options.text:
+        return [[one_line(utf8(text)) for text in options.text]]
+    if options.input:
+        return chunks(read_lines(options.input, options.encoding))
+    return standard_input(options.encoding)
+
+
+def _document(options: Translate) -> Document[bytes] | None:
+    """The input, if it is a document. It is read before the model, so that a mistake shows at once."""
+    if not (options.input and (document := open_document(options.input, options.encoding, options.column))):
+        return None
+    check_output(options.input, options.output)
+    for name, is_given in {
+        "--json": options.json,
+        "--prefix": options.prefix,
+        "--n-best": (options.decoding.n_best or 1) > 1,
+        "--samples without --strategy mbr": options.decoding.outputs > 1,
+    }.items():
+        require(
+            not is_given,
+            f"{name} is for lines of text, and {options.input} is a document, which gets one translation. "
+            "Leave it out, or give the file on standard input to have it read as lines.",
+        )
+    return document
+
+
+def _translate_texts(
+    texts: list[str],
+    model: "Translator",
+    outputs_of: Callable[..., list[list["Output"]]],
+    config: DecodingConfig,
+) -> list[str]:
+    """A translation for each of a document's texts. One that is in another script stays as it is."""
+
+    def best(lines: Iterable[list[str]]) -> list[str]:
+        found: list[str] = []
+        for chunk in lines:
+            found += [outputs[0].text for outputs in outputs_of(chunk, config, first_line=len(found))]
+        return found
+
+    sources = [text for text in texts if _in_source_script(untagged(text), model.tokenizer)]
+    lines = _warn_of_unseen_words(chunks(sources), model, lambda _, text: repr(untagged(text)[:50]))
+    translations = dict(zip(sources, best(lines), strict=True))
+    # A model that spoils tags also leaves bits of them among its words, so it tries again with none.
+    if spoiled := [text for text, translation in translations.items() if not tags_fit(text, translation)]:
+        translations |= zip(spoiled, best(chunks(map(untagged, spoiled))), strict=True)
+        say(f"In {len(spoiled):,} of {len(sources):,} texts, links and emphasis may be on the wrong words.")
+    return [translations.get(text, text) for text in texts]
+
+
+def _in_source_script(text: str, tokenizer: "Tokenizer") -> bool:
+    from seq2seq.data.tokenizer import side_of
+
+    source, target = script_of(tokenizer.source_lang), script_of(tokenizer.target_lang)
+    if source and target and source != target and target.search(text):
+        return side_of(text, tokenizer) != "target"
+    return not source or bool(source.search(text))
+
+
+def _warn_of_unseen_words(
+    lines: Iterable[list[str]],
+    model: "Translator",
+    name: Callable[[int, str], str] = lambda number, _: f"Line {number}",
+) -> Iterator[list[str]]:
+    """Pass the lines on, and warn of those that are mostly words which the model never saw."""
+    unfamiliar = total = 0
     for chunk in lines:
-        shares = (model.direction_of(line).tokenizer.unseen_share(line) for line in chunk)
-        numbers = [number for number, share in enumerate(shares, done + 1) if share > 0.5]
-        for number in numbers[: max(0, _NAMED_LINES - unfamiliar)]:
-            warning = f"Line {number} is mostly words that this model never saw: expect a poor translation."
-            say(f"{warning} {model.info.note}".strip())
-        unfamiliar, done = unfamiliar + len(numbers), done + len(chunk)
+        for line in chunk:
+            total += 1
+            if model.direction_of(line).tokenizer.unseen_share(untagged(line)) > 0.5:
+                unfamiliar += 1
+                if unfamiliar <= _WARNINGS:
+                    warning = "is mostly words that this model never saw: expect a poor translation."
+                    say(f"{name(total, line)} {warning} {model.info.note}".strip())
         yield chunk
-    if unfamiliar > _NAMED_LINES:
-        say(f"In all, {unfamiliar:,} of {done:,} lines were mostly words that this model never saw.")
+    if unfamiliar > _WARNINGS:
+        say(f"In all, {unfamiliar:,} of {total:,} lines were mostly words that this model never saw.")

@@ -37,9 +37,11 @@ class Document(Generic[T]):
     def filled(self, translations: Iterable[str], language: str | None = None) -> T:
         """The translated document, labelled with `language` if that is given ("" for one with no name).
 
-        A text that is its own translation stays exactly as it was written.
+        A text whose translation is itself, or blank, stays exactly as it was written.
         """
-        table = dict(zip(self.texts, translations, strict=True))
+        table = {
+            text: " ".join(new.split()) or text for text, new in zip(self.texts, translations, strict=True)
+        }
         # The letters show the direction even of a language that no list has.
         ways = Counter(map(unicodedata.bidirectional, untagged("".join(table.values()))))
         label = None if language is None else Language(language, ways["R"] + ways["AL"] > ways["L"])
@@ -145,13 +147,11 @@ class Writer(NamedTuple):
         markup: dict[str, str] = {}
         spaced, source = "".join(self._tagged(nodes, markup)), _written(nodes)
         text = _spaces_outside(" ".join(spaced.split()))
-        translation = " ".join(self.translate(text).split())
+        translation = self.translate(text)
         if translation == text:
             return source
-        if not (untagged(translation) and tags_fit(text, translation)):
-            translation = _spread(untagged(translation), text)
         before, after = margins(re.sub(r"</?g\d+>", "", spaced))
-        for attempt in (translation, _TAG.sub(r" \1 ", translation)):
+        for attempt in _attempts(text, translation):
             parts = _TAG.split(before + _spaces_outside(attempt) + after)
             written = "".join(markup[part] if i % 2 else self.escape(part) for i, part in enumerate(parts))
             if self.same_markup(source, written):
@@ -188,6 +188,14 @@ def _spaces_outside(text: str) -> str:
     text = re.sub(r"(?:<g\d+> *)+", lambda tags: " " * (" " in tags[0]) + tags[0].replace(" ", ""), text)
     text = re.sub(r"(?: ?</g\d+> ?)+", lambda tags: tags[0].replace(" ", "") + " " * (" " in tags[0]), text)
     return " ".join(text.split())
+
+
+def _attempts(text: str, translation: str) -> Iterator[str]:
+    """Ways to place a text's tags in its translation, the best first."""
+    fits = untagged(translation) and tags_fit(text, translation)
+    for placed in [translation] * bool(fits) + [_spread(untagged(translation), text)]:
+        yield placed
+        yield _TAG.sub(r" \1 ", placed)
 
 
 def _spread(translation: str, text: str) -> str:

@@ -1,6 +1,7 @@
 """The commands' options, run in this process for speed."""
 
 import json
+import re
 
 import pytest
 
@@ -135,3 +136,47 @@ def test_no_flags_reach_the_model(toy, cli, tmp_path):
 def test_mistakes_exit_with_status_2_and_the_cure(arguments, message, translator_folder, writer_folder, cli):
     folders = {"TRANSLATOR": translator_folder, "WRITER": writer_folder}
     assert message in cli(*(folders.get(word, word) for word in arguments), status=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "flags"),
+    [
+        ("a.html", "<br>{0}<br>{1}<code>the boy</code>\n", []),
+        ("a.md", "- {0}\n- {1}\n\n```\nthe boy\n```\n", []),
+        ("a.srt", "1\n00:00:01,000 --> 00:00:02,000\n- {0}\n- {1}\n", []),
+        ("a.csv", "id,text\nthe boy,{0}\n2,{1}\n", ["--column", "text"]),
+    ],
+)
+def test_a_document_is_translated_but_for_what_is_in_the_target_script(
+    name, form, flags, translator_folder, toy_pairs, cli, tmp_path
+):
+    (source, target), own = toy_pairs[0], "یہ Ali کا نیا لفظ ہے"
+    (tmp_path / name).write_text(form.format(source, own), "utf-8")
+    cli("translate", "--model", translator_folder, "--input", name, "--output", f"ur.{name}", *flags)
+    assert (tmp_path / f"ur.{name}").read_text("utf-8") == form.format(target, own)
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-verbatim"]])
+def test_a_page_keeps_its_links_whatever_the_model_does_with_tags(flags, translator_folder, cli, tmp_path):
+    (tmp_path / "a.html").write_text("<html>Ali eats <a href=x>fish</a>.</html>")
+    page = cli("translate", "--model", translator_folder, "--input", "a.html", *flags)
+    assert re.sub("</?a[^>]*>", "", page) == '<html lang="ur" dir="rtl">علی مچھلی کھاتا ہے۔</html>'
+    assert re.search("<a href=x>[^<]+</a>", page)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--json"], "--json is for lines"),
+        (["--n-best", 2], "--n-best is for lines"),
+        (["--samples", 2], "--samples without"),
+        (["--prefix", "a"], "--prefix is for lines"),
+        (["--output", "a.md"], "also an input"),
+        (["--output", "b.docx"], "ends in .md"),
+        (["--output", "b.html"], "ends in .md"),
+    ],
+)
+def test_what_makes_no_sense_for_a_document_is_refused(flags, message, cli, tmp_path):
+    (tmp_path / "a.md").write_text("Rain")
+    assert message in cli("translate", "--input", "a.md", *flags, status=2)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["Rain"]

@@ -26,7 +26,7 @@ class Parsed(HTMLParser):
     def handle_starttag(self, tag, attrs):
         self.stack.append((tag, *(key if key in ("alt", "title") else (key, v) for key, v in attrs)))
         self.paths.append(tuple(self.stack))
-        if tag in ("br", "img"):
+        if tag in ("br", "hr", "img"):
             self.stack.pop()
 
     def handle_endtag(self, tag):
@@ -85,7 +85,7 @@ def test_no_translation_loses_or_breaks_markup(page, translator):
 
 @seeded
 @given(
-    st.lists(st.sampled_from([*"<>/=\"' \r\0a&", "<b", "</b>", "<!--", "<![", " alt=b", "<script>", "<p>"]))
+    st.lists(st.sampled_from([*"<>/=\"' \r\0a&", "<b", "</b>", "<!--", "<![", " alt=b ", "<script>", "<p>"]))
 )
 def test_any_rubbish_comes_back(bits):
     page = "".join(bits)

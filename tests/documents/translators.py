@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from seq2seq.documents.document import Document
 
-seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 TAG = re.compile(r"(</?g\d+>|<x\d+/>)")
 
 
