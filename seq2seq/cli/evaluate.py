@@ -140,10 +140,14 @@ def _translate(
     else:
         scores = metrics.translation_scores(model, sources, targets, translations[0])
     if options.report:
+        from seq2seq.checkpoint import newest_model
         from seq2seq.evaluation.report import Example, report_page
 
         examples = list(map(Example, numbers, sources, targets, zip(*translations, strict=True)))
-        names = [" + ".join(options.model) or "the newest run", *filter(None, [options.against])]
+        names = [
+            " + ".join(options.model) or str(newest_model("translator")),
+            *filter(None, [options.against]),
+        ]
         test_set = " and ".join(options.named(_INPUTS).values())
         page = report_page(examples, names, test_set, languages, scores)
         files["report"].write(page.encode(errors="replace"))

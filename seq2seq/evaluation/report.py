@@ -15,7 +15,8 @@ from seq2seq.evaluation.metrics import References
 from seq2seq.inference.attention_map import runs_right_to_left
 
 _LENGTH_BOUNDS = 5, 10, 15, 20, 30, 50  # source words
-_WORST, _DIFFERING, _WORDS = 20, 10, 20  # how many are listed
+_WORST, _DIFFERING, _WORDS = 20, 10, 10  # how many are listed
+_USUALLY = 0.75
 # Inside Urdu, a browser would show 2024-03-15 as 15-03-2024 and -5 as 5-, unless they are isolated.
 _LEFT_TO_RIGHT_RUN = re.compile(r"((?<![\w-])[-+@#$]?[A-Za-z0-9](?:[ -'*-~]*[A-Za-z0-9/%])?)")
 
@@ -117,4 +118,7 @@ def _unmatched(texts: list[Counter[str]], others: list[Counter[str]]) -> list[tu
     for text, other in zip(texts, others, strict=True):
         unmatched.update(text - other)
         total.update(text)
-    return [(word, times, total[word]) for word, times in unmatched.most_common(_WORDS)]
+    ranked = [(word, times, total[word]) for word, times in unmatched.most_common()]
+    # Words like "the" lead any count, so the list goes on with those that are usually wrong.
+    usually = [(word, times, of) for word, times, of in ranked[_WORDS:] if times >= _USUALLY * of]
+    return ranked[:_WORDS] + usually[:_WORDS]

@@ -1,10 +1,12 @@
 """Draws a translation's attention weights: a row for each output word and a column for each source word.
 
-The font comes from a package, so that the system need have none. Pillow joins Urdu's letters only where it
+The fonts come from packages, so that the system need have none. Pillow joins Urdu's letters only where it
 finds system libraries, so HarfBuzz draws the words.
 """
 
-from functools import cache
+from collections.abc import Iterator
+from functools import cache, partial
+from itertools import groupby
 
 import fontpkg
 import regex
@@ -18,6 +20,8 @@ LINE_HEIGHT, _FONT_SIZE, _BASELINE, _MARGIN, _WIDEST_LABEL = 36, 20, 12, 6, 150 
 _UNITS = 64  # HarfBuzz's positions are whole numbers, so they count parts of a pixel
 _MOST_WORDS = 24  # an untrained model's output can be very long
 _INK, _FULL_WEIGHT = (8, 48, 107), 0.6  # a mean over several heads is seldom larger
+_FONTS = {"ltr": ("Noto Sans", "Noto Sans Arabic"), "rtl": ("Noto Sans Arabic", "Noto Sans")}
+"""For text of each direction, in the order in which a character is looked for."""
 
 _RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
 _LEFT_TO_RIGHT = regex.compile(r"\p{Bidi_Class=L}")
@@ -59,23 +63,24 @@ def attention_grid(
 
 
 def can_draw(text: str) -> bool:
-    """Whether the font has every character."""
-    return all(_font().get_nominal_glyph(ord(character)) for character in set(text))
+    """Whether the fonts have most of the letters. A character that they lack is drawn as a box."""
+    has = [bool(_font_for(c, "ltr").get_nominal_glyph(ord(c))) for c in text if c.isalpha()]
+    return 2 * sum(has) >= len(has)
 
 
 def draw_word(word: str) -> Image.Image:
     """The word as a mask: 255 where there is ink."""
     raster, x = hb.RasterDraw(), _MARGIN * _UNITS
-    for run, direction in _runs(word):
+    for run, direction, font in _runs(word):
         buffer = hb.Buffer()
         buffer.add_str(run)
         buffer.direction = direction
         buffer.guess_segment_properties()
-        hb.shape(_font(), buffer)
+        hb.shape(font, buffer)
         for glyph, place in zip(buffer.glyph_infos, buffer.glyph_positions, strict=True):
             left, down = (x + place.x_offset) / _UNITS, LINE_HEIGHT - _BASELINE - place.y_offset / _UNITS
             raster.transform = 1 / _UNITS, 0, 0, -1 / _UNITS, left, down
-            raster.draw_glyph(_font(), glyph.codepoint)
+            raster.draw_glyph(font, glyph.codepoint)
             x += place.x_advance
     width = x // _UNITS + _MARGIN
     raster.extents = hb.RasterExtents(0, 0, width, LINE_HEIGHT, width)
@@ -88,16 +93,23 @@ def _label(word: str) -> Image.Image:
     return label
 
 
-def _runs(word: str) -> list[tuple[str, str]]:
-    """The word's parts of one direction each, leftmost first."""
+def _runs(word: str) -> Iterator[tuple[str, str, hb.Font]]:
+    """The word's parts of one direction and one font each, leftmost first."""
     parts = _LEFT_TO_RIGHT_RUN.split(word)
-    if not any(map(runs_right_to_left, parts)):
-        return [(word, "ltr")]
-    return [(part, "ltr" if i % 2 else "rtl") for i, part in enumerate(parts) if part][::-1]
+    directed = [(part, "ltr" if i % 2 else "rtl") for i, part in enumerate(parts)][::-1]
+    for part, direction in directed if any(map(runs_right_to_left, parts)) else [(word, "ltr")]:
+        by_font = groupby(part, partial(_font_for, direction=direction))
+        runs = [("".join(characters), direction, font) for font, characters in by_font]
+        yield from runs if direction == "ltr" else reversed(runs)
+
+
+def _font_for(character: str, direction: str) -> hb.Font:
+    first, second = map(_font, _FONTS[direction])
+    return first if first.get_nominal_glyph(ord(character)) else second
 
 
 @cache
-def _font() -> hb.Font:
-    font = hb.Font(hb.Face(fontpkg.path("Noto Sans Arabic").read_bytes()))
+def _font(name: str) -> hb.Font:
+    font = hb.Font(hb.Face(fontpkg.path(name).read_bytes()))
     font.scale = _FONT_SIZE * _UNITS, _FONT_SIZE * _UNITS
     return font

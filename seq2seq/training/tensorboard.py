@@ -30,6 +30,7 @@ from seq2seq.inference.inspect import Alignment, alignment
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.translator import Sentence, Translator, joined
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY
+from seq2seq.model.decoder import DecoderState
 from seq2seq.tokens import EOS, SOS
 from seq2seq.training.run_dir import PROJECTOR_FILES
 
@@ -158,10 +159,12 @@ def gradient_by_distance(
         state = network.start(source, len(longest))
     history: list[Tensor] = []
     for token in tokens[:-1]:
+        with torch.no_grad():  # a copy with no past: coverage would be a way round the cell
+            memory = state.memory and state.memory.select(torch.arange(len(longest), device=device))
         # Copies, so that the gradient of an LSTM's c does not count that of its h a second time.
         layers = tuple(tuple(vector.clone().requires_grad_() for vector in layer) for layer in state.layers)
         history += [vector for layer in layers for vector in layer]
-        features, state, _ = network.decoder.step(network.fed(token), state._replace(layers=layers))
+        features, state, _ = network.decoder.step(network.fed(token), DecoderState(layers, memory))
     network.train(was_training)
 
     # Rows do not affect each other, so the gradient of their sum holds each one's own.
@@ -201,11 +204,10 @@ class Samples:
     """For the terminal."""
     pages: Pages = field(default_factory=dict)
 
-    def add_writing(self, model: LanguageModel) -> None:
-        """Add a language model's samples."""
+    def add_writing(self, model: LanguageModel, text: list[str]) -> None:
+        """Add a language model's samples. They run in the direction of the validation `text`."""
         self.lines += model.generate(samples=_PRINTED, max_tokens=60, seed=0)
-        tokenizer = model.tokenizer
-        right_to_left = runs_right_to_left("".join(tokenizer.pieces(range(EOS + 1, tokenizer.output_size))))
+        right_to_left = runs_right_to_left("".join(text))
         self.pages["samples"] = _table(["sample"], ([_directed(line, right_to_left)] for line in self.lines))
 
     def add_translations(
@@ -237,8 +239,8 @@ class Samples:
 
 
 def _attention_page(aligned: Alignment, right_to_left: bool) -> Image.Image | str:
-    """A picture; or, for a script that our font lacks, a table whose letters the browser draws."""
-    if can_draw("".join(aligned.source + aligned.output)):
+    """A picture; or, for a script that our fonts lack, a table whose letters the browser draws."""
+    if can_draw("".join(aligned.source)) and can_draw("".join(aligned.output)):
         return attention_map(aligned, right_to_left)
     source, output, weights = attention_grid(aligned, right_to_left)
     # TensorBoard allows no colours in text, so block characters stand for them.
@@ -269,6 +271,7 @@ def _write_hyperparameters(folder: Path, model: SavedModel, options: Mapping[str
     unused = (
         {*LANGUAGE_MODEL_ONLY} if model.info.kind == "translator" else {*TRANSLATOR_ONLY, "both_directions"}
     )
+    unused.add("fingerprint")  # it would take one of the five columns that are shown at first
     if not config.attention:
         unused |= {"attention_type", "heads", "coverage"}
     elif config.attention_type != "multihead":

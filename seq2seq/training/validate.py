@@ -57,7 +57,7 @@ class Validator:
             scores |= self._translation_scores(model.directions, samples)
         else:
             scores |= text_scores(model, self.targets, nats)
-            samples.add_writing(model)
+            samples.add_writing(model, self.targets)
         self.network.train()
         return Validation(scores, samples)
 

@@ -56,6 +56,12 @@ def test_lengths_words_and_worst_sentences_are_counted(page):
     assert lines(page, "worst") == [3, 1, 2]
 
 
+def test_a_rare_word_that_is_always_missed_shows_among_common_ones(page):
+    common = " ".join(f"w{n}" for n in range(30))
+    show(page, [("a", common, common)] * 9 + [("a", common, "")] * 3 + [("a", "aspirin", "")] * 2)
+    assert table(page, "missed")[9:] == [["w9", "3", "12"], ["aspirin", "2", "2"]]
+
+
 def test_two_models_are_shown_where_they_differ_most(page):
     right, near, wrong = "we can stay here", "we can stay", "no"
     outputs = (right, near), (wrong, right), (near, near), (right, wrong)

@@ -1,7 +1,10 @@
 import io
 import json
 import math
+import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -63,7 +66,9 @@ def table_of_runs(logdir):
     request = {"sliceSize": 10, "allowedStatuses": ["STATUS_UNKNOWN"]}
     answer = tensorboard_on(logdir).post("/data/plugin/hparams/session_groups", data=json.dumps(request))
     return [
-        row["hparams"] | {metric["name"]["tag"]: metric["value"] for metric in row["metricValues"]}
+        row["hparams"]
+        | {"name": row["name"]}
+        | {metric["name"]["tag"]: metric["value"] for metric in row["metricValues"]}
         for row in answer.json["sessionGroups"]
     ]
 
@@ -110,15 +115,27 @@ def test_a_maps_columns_run_as_the_source_is_read(source, side):
 
 
 def test_a_script_that_the_font_lacks_is_left_to_the_browser():
-    page = _attention_page(Alignment(["red", "<b>"], ["लाल"], [1.0], [[0.9, 0.0]]), False)
-    assert cells(page) == [["", "red", "<b>"], ["लाल", "███", ""]]
+    page = _attention_page(Alignment(["red", "<b>"], ["红色"], [1.0], [[0.9, 0.0]]), False)
+    assert cells(page) == [["", "red", "<b>"], ["红色", "███", ""]]
+
+
+@pytest.mark.parametrize("word", ["₹500", "½", "½کلو", "🙂", "上海"])
+def test_one_odd_symbol_leaves_a_map_a_picture(word):
+    aligned = Alignment(["Pay", word], ["دیں", word], [1.0] * 2, [[0.9, 0.0]] * 2)
+    assert isinstance(_attention_page(aligned, False), Image.Image)
+
+
+@pytest.mark.parametrize("word", ["₹", "½کلو", "Việt", "Жук", "लाल"])
+def test_symbols_and_other_alphabets_are_not_drawn_as_boxes(word):
+    for character in word:
+        assert draw_word(word) != draw_word(word.replace(character, "\N{SNOWMAN}"))
 
 
 def test_urdu_is_drawn_joined_and_from_the_right():
     def inked(word):
         return np.asarray(draw_word(word)) > 100
 
-    assert can_draw("ٹڈڑںھہۂۃےۓ۔،؟")
+    assert all(map(can_draw, "ٹڈڑںھہۂۃےۓ"))
     assert (np.diff(np.flatnonzero(inked("سہسے").any(0))) == 1).all()
     tops = inked("سلا")[: LINE_HEIGHT // 3].any(0)  # only the last two letters are tall
     assert 0 < np.flatnonzero(tops).max() < len(tops) / 2
@@ -176,6 +193,67 @@ def test_each_run_has_one_row_with_its_last_budget_and_its_saved_scores(toy_text
     assert len(list((tmp_path / "b/run/tensorboard").rglob("*embedding*"))) == 2
 
 
+def test_rows_go_by_their_runs_names_even_after_a_rename(toy_text, tmp_path):
+    seq2seq.train(**toy_text, steps=1, out=tmp_path / "mine")
+    (tmp_path / "mine").rename(tmp_path / "old")
+    seq2seq.train(**toy_text, steps=1, out=tmp_path / "mine")
+    assert sorted(row["name"] for row in table_of_runs(tmp_path)) == ["mine/tensorboard", "old/tensorboard"]
+
+
+def test_a_row_has_its_corpus_size_and_only_the_options_that_its_model_uses(
+    translator_folder, writer_folder, toy, toy_pairs, tmp_path
+):
+    seq2seq.train(**toy, attention=False, steps=1, out=tmp_path)
+    (translator,), (writer,), (blind,) = map(table_of_runs, (translator_folder, writer_folder, tmp_path))
+    for option in ("heads", "coverage", "attention_type"):
+        assert option in translator and option not in writer and option not in blind
+    assert "bidirectional" in blind and not writer.keys() & {"bidirectional", "attention", "encoder_layers"}
+    assert "window" in writer and "window" not in translator
+    assert writer["vocabulary_size"] == SavedModel.load(writer_folder).tokenizer.size
+    assert 0.9 * len(toy_pairs) < writer["training examples"] < len(toy_pairs)
+
+
+def test_a_line_runs_as_its_columns_language_does(toy, toy_pairs, tmp_path):
+    mixed = "خبر is یہ", "یہ آپ کا Chromium ہے"
+    valid = {"valid_source": tmp_path / "valid.en", "valid_target": tmp_path / "valid.ur"}
+    for path, lines in zip(valid.values(), zip(mixed, *toy_pairs[:3], strict=True), strict=True):
+        path.write_text("\n".join(lines), "utf-8")
+    seq2seq.train(**toy, **valid, trust_corpus=True, steps=1, out=tmp_path / "run")
+    assert last_table(tmp_path / "run", "samples")[1][:2] == [mixed[0], RLI + mixed[1] + PDI]
+    seq2seq.train(text=toy["target"], hidden_size=8, steps=1, out=tmp_path / "urdu")
+    assert all(text.startswith(RLI) for (text,) in last_table(tmp_path / "urdu", "samples")[1:])
+
+
+def test_back_translation_shows_each_stage_as_a_run(toy, toy_pairs, tmp_path):
+    text = tmp_path / "more.ur"
+    text.write_text("".join(f"آج {urdu}\n" for _, urdu in toy_pairs), "utf-8")
+    seq2seq.train(**toy, monolingual=text, steps=60, learning_rate=0.01, out=tmp_path / "run")
+    first, final = sorted(table_of_runs(tmp_path), key=lambda row: row["name"])
+    assert (first["name"], final["name"]) == ("run/first-stage/tensorboard", "run/tensorboard")
+    assert first["both_directions"] and "best/chrf_into_en" in first and not final["both_directions"]
+    assert final["best/loss"] == pytest.approx(SavedModel.load(tmp_path / "run").scores["loss"])
+    assert [step for step, _ in curve(tmp_path / "run", "train/loss")] == list(range(10, 61, 10))
+    assert "attention/1" in events_of(tmp_path / "run").Tags()["images"]
+
+
+def test_two_processes_write_the_curves_of_one(toy, command, tmp_path):
+    options = toy | {"steps": 10, "dropout": 0.0, "batch_tokens": 100, "optimizer": "sgd"}
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    subprocess.run(
+        [sys.executable, *launcher, *command("train", **options, out=tmp_path / "two")[1:]],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+        check=True,
+        timeout=300,
+    )
+    seq2seq.train(**options, accumulate=2, out=tmp_path / "one")
+    assert len(table_of_runs(tmp_path / "two")) == 1
+    one, two = (events_of(tmp_path / name).Tags() for name in ("one", "two"))
+    assert one == two
+    for tag in ("train/loss", "valid/loss", "weight_gradient_norm/encoder", "gradient_by_distance/02"):
+        ((step, value),) = curve(tmp_path / "one", tag)
+        assert curve(tmp_path / "two", tag) == [(step, pytest.approx(value, 1e-3))]
+
+
 def test_overwriting_leaves_nothing_of_the_old_run(translator_folder, toy_text, tmp_path):
     run = shutil.copytree(translator_folder, tmp_path / "run")
     (run / "tensorboard/.embedding.bytes.1.partial").write_bytes(b"left by a killed run")
@@ -229,6 +307,19 @@ def test_the_gradient_of_a_linear_cell_changes_by_its_factor_at_each_step(kept, 
     at_last = (error @ network.output.weight).norm().item()
     assert norms == pytest.approx({d: at_last * kept**d for d in range(1, 25)}, rel=1e-3, abs=0)
     assert network.training and all(weight.grad is None for weight in network.parameters())
+
+
+def test_coverage_does_not_hide_a_cell_that_forgets(translator_folder, toy_pairs):
+    class Forgetful(Cell):
+        def step(self, from_input, state):
+            return (from_input + 1e-6 * state[0],)
+
+    trained = SavedModel.load(translator_folder)
+    info = replace(trained.info, model=replace(trained.info.model, cell="FILE.py:Forgetful"))
+    model = SavedModel.untrained(info, trained.tokenizer, {"cell": Forgetful})
+    model.network.decoder.attention.load_state_dict(trained.network.decoder.attention.state_dict())
+    norms = gradient_by_distance(model, *zip(*toy_pairs, strict=True))
+    assert info.model.coverage and norms[3] / norms[1] == pytest.approx(1e-12, rel=1e-3, abs=0)
 
 
 def test_the_gradient_by_distance_is_logged_and_changes_no_weight(toy, toy_pairs, tmp_path, monkeypatch):
