@@ -23,20 +23,25 @@ from seq2seq.data.lines import read_lines
 
 SERVE = str(Path(__file__).resolve().parents[1] / "serve.py")
 
-LETTERS = "\n".join(islice(cycle("abcdefghijklmnopqrstuvwxyz"), 2500))
 CHINESE = "".join(chr(0x4E00 + 7 * i % 20_000) for i in range(5000))
+LETTERS = "\n".join(CHINESE[:2500])  # all different, since a repeated line is translated once
 LONG = {"min_tokens": 490, "max_tokens": 490}
 HEAVY: dict[str, tuple[str, dict[str, Any]]] = {
     "2,500 lines, 9 alternatives": ("/translate", {"q": LETTERS, "alternatives": 9}),
-    "a list of 5,000 digits": (
+    "a list of 5,000 texts": (
         "/translate",
-        {"q": list("1234567890" * 500), "source": "auto", "alternatives": 9},
+        {"q": list(CHINESE), "source": "auto", "alternatives": 9},
     ),
+    "the same, as HTML": ("/translate", {"q": list(CHINESE), "format": "html", "alternatives": 9}),
     "5,000 Chinese characters": ("/translate", {"q": CHINESE}),
     "the same, word by word": ("/api/translate", {"text": CHINESE}),
     "the same, as a beam tree": ("/api/beam", {"text": CHINESE, "beam": 12, "length_alpha": 10}),
     "MBR, 64 samples": ("/api/generate", {"decoding": LONG | {"strategy": "mbr", "samples": 64}}),
     "64 samples, explained": ("/api/generate", {"decoding": LONG | {"samples": 64}, "explain": True}),
+    "512 candidates a step": (
+        "/api/generate",
+        {"decoding": LONG | {"beam": 8, "top_k": 64, "degeneration_penalty": 0.2}, "explain": True},
+    ),
     "exact search": (
         "/api/generate",
         {"decoding": {"strategy": "exact", "exact_cap": 32_000, "min_tokens": 100, "max_tokens": 490}},

@@ -1,7 +1,7 @@
 """Shows a search at work: what each token was chosen from, and the tree that a beam grows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -11,12 +11,15 @@ from torch import Tensor
 
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.decode import limited
+from seq2seq.decoding.ensemble import ExpertMinusAmateur
 from seq2seq.decoding.logits import LogitsProcessors, never_written
 from seq2seq.decoding.search import Choice, Request, Rows
 from seq2seq.kernels.topk import Scores
 from seq2seq.tokens import EOS
 from seq2seq.types import Stepper
 
+Stages = dict[str, Float[Tensor, " vocabulary"]]
+"""The model's scores for one token, and then the scores after each option, in order."""
 Status = Literal["kept", "pruned", "finished"]
 
 _LIKELIEST, _BEST_LEFT, _BEST_CUT = 8, 3, 2  # the candidates that are listed
@@ -27,6 +30,8 @@ class Candidate:
     """A token that could have been chosen."""
 
     token: str
+    rank: int
+    """In the model's order, from 1."""
     chosen: bool
     probability: float
     """The model's own."""
@@ -45,7 +50,7 @@ class Stage:
     option: str
     tokens: int
     mass: float
-    """Their probability under the model."""
+    """Their share of the probability that the option received from the stage before."""
 
 
 @dataclass(frozen=True)
@@ -71,42 +76,60 @@ def replay(
     The output is fed through the processors again. They depend only on a row's own tokens, so this holds for
     every strategy, and the search need record nothing.
     """
-    stages: dict[str, Float[Tensor, " vocabulary"]] = {}
-
-    def keep(option: str, scores: Scores) -> None:
-        stages[option] = scores[0].to("cpu", copy=True)  # a later ban works in place
-
     never = never_written(allow_unknown)
     requests = [limited(request, config, never)]
-    processors = LogitsProcessors(config, requests, torch.tensor(never, device=device), keep)
-    rows = processors.skip_prefixes(Rows.after_sos(stepper, requests, device, processors.needs_history))
-    distributions = []
-    for token in tokens:
-        stages.clear()
-        processors(rows)
-        distributions.append(_distribution(stages, token, pieces, config.strategy != "contrastive"))
-        rows = processors.advance(rows, torch.tensor([token], device=device))
-    return distributions
+
+    def steps(stepper: Stepper, config: DecodingConfig) -> Iterator[Stages]:
+        stages: Stages = {}
+
+        def keep(option: str, scores: Scores) -> None:
+            stages.pop(option, None)  # mirostat has two turns, and cuts in the second
+            stages[option] = scores[0].to("cpu", copy=True)  # a later ban works in place
+
+        processors = LogitsProcessors(config, requests, torch.tensor(never, device=device), keep)
+        rows = processors.skip_prefixes(Rows.after_sos(stepper, requests, device, processors.needs_history))
+        for token in tokens:
+            stages = {}
+            processors(rows)
+            yield stages
+            rows = processors.advance(rows, torch.tensor([token], device=device))
+
+    found = steps(stepper, config)
+    if isinstance(stepper, ExpertMinusAmateur):
+        found = map(_after_expert, found, steps(stepper.members[0], DecodingConfig()))
+    in_log_space = config.strategy != "contrastive"
+    return [
+        _distribution(stages, token, pieces, in_log_space)
+        for stages, token in zip(found, tokens, strict=True)
+    ]
+
+
+def _after_expert(stages: Stages, alone: Stages) -> Stages:
+    """Split contrastive decoding's scores into its stages: the expert, its cut, and the subtraction."""
+    expert, contrast = alone["model"], stages.pop("model")
+    plausible = expert.masked_fill(contrast.isneginf(), -math.inf)
+    return {"model": expert, "plausibility": plausible, "amateur": contrast, **stages}
 
 
 def _distribution(
-    stages: dict[str, Float[Tensor, " vocabulary"]],
-    chosen: int,
-    pieces: Callable[..., list[str]],
-    in_log_space: bool,
+    stages: Stages, chosen: int, pieces: Callable[..., list[str]], in_log_space: bool
 ) -> Distribution:
     model, final = stages["model"], next(reversed(stages.values()))
     probs, shares = model.softmax(0), final.softmax(0)
     left = {option: scores > -math.inf for option, scores in stages.items()}
     cut = model.masked_fill(final > -math.inf, -math.inf)
     listed = {chosen, *_best(model, _LIKELIEST), *_best(final, _BEST_LEFT), *_best(cut, _BEST_CUT)}
-    tokens = sorted(listed, key=lambda token: -float(probs[token]))
+    tokens = sorted(listed, key=lambda token: -float(model[token]))
     candidates = []
     for token, piece in zip(tokens, pieces(tokens), strict=True):
+        rank = 1 + int((model > model[token]).sum())
         cut_by = next((option for option, kept in left.items() if not kept[token]), None)
         score, share = None if cut_by else float(final[token]), float(shares[token]) if in_log_space else None
-        candidates.append(Candidate(piece, token == chosen, float(probs[token]), score, share, cut_by))
-    counts = [Stage(option, int(kept.sum()), float(probs[kept].sum())) for option, kept in left.items()]
+        candidates.append(Candidate(piece, rank, token == chosen, float(probs[token]), score, share, cut_by))
+    counts = [
+        Stage(option, int(kept.sum()), float(received.softmax(0)[kept].sum()))
+        for (option, kept), received in zip(left.items(), [model, *stages.values()], strict=False)
+    ]
     return Distribution(candidates, counts, float(torch.special.entr(probs).sum()) / math.log(2))
 
 

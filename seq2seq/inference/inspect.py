@@ -83,7 +83,7 @@ def beam_tree(
         parent, path, log_prob, total, status = branch
         (token,), (text,) = tokenizer.pieces(path[-1:]), tokenizer.decode([[*request.prefix, *path]])
         score = total / length_divisor(config, len(path)) if status == "finished" else None
-        return Node(parent, token, restored(text), log_prob, total, status, score, path == winner)
+        return Node(parent, restored(token), restored(text), log_prob, total, status, score, path == winner)
 
     return [list(map(node, step)) for step in tree.steps]
 

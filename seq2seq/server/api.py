@@ -13,14 +13,14 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from seq2seq.data.lines import one_line
 from seq2seq.data.text import tidy
 from seq2seq.decoding.config import AMATEUR_OPTIONS, STRATEGIES_THAT_TAKE, DecodingConfig, StrategyName
+from seq2seq.documents.document import Document
 from seq2seq.errors import require
 from seq2seq.evaluation.compare import METHODS
 from seq2seq.inference import inspect
 from seq2seq.inference.base import TextModel
 from seq2seq.inference.config import GENERATING
 from seq2seq.inference.language_model import LanguageModel
-from seq2seq.inference.translator import Sentence, Translator, joined
-from seq2seq.server.layout import Layout
+from seq2seq.inference.translator import Translator, joined
 from seq2seq.server.service import (
     AUTO,
     UNKNOWN,
@@ -29,6 +29,7 @@ from seq2seq.server.service import (
     in_target_script,
     language_name,
     languages,
+    translate_lines,
 )
 
 router = APIRouter(prefix="/api", tags=["Looking inside"])
@@ -48,6 +49,8 @@ class TextBody(_Body):
 
 
 class BeamBody(TextBody):
+    sentence: int = Field(0, ge=0)
+    """Which of the text's sentences, from 0."""
     beam: int = Field(5, ge=1, le=12)
     length_alpha: float | None = Field(None, examples=[None])
 
@@ -76,6 +79,14 @@ class Alternative:
 
 
 @dataclass(frozen=True)
+class AlignedSentence:
+    search: dict[str, Any]
+    """The fields with which /api/beam repeats its search."""
+    alternatives: list[Alternative]
+    """Best first, and each text once."""
+
+
+@dataclass(frozen=True)
 class Translation:
     text: str
     source: str
@@ -83,20 +94,18 @@ class Translation:
     familiarity: float
     """The share of the words that the model saw in training."""
     sentence_count: int
-    sentences: list[list[Alternative]]
-    """The first twenty, each with its alternatives, best first."""
+    sentences: list[AlignedSentence]
+    """The first twenty."""
 
 
 @dataclass(frozen=True)
 class BeamTree:
     start: str
     """The sentence that was translated, or the prompt."""
-    stand_ins: dict[str, str]
-    """What the user wrote, by the number that the model saw in its place."""
     steps: list[list[inspect.Node]]
     decoding: dict[str, Any]
     translation: str | None = None
-    """The winning path, or what repairs made of it."""
+    """The winning path's text, unless the translator had to search again."""
 
 
 @dataclass(frozen=True)
@@ -119,56 +128,55 @@ async def translate(body: TextBody, service: Served) -> Translation:
     """A translation with its alternatives, each word's probability, and where the decoder looked."""
     service.limit_text([body.text])
     translator = service.translator(body.text, AUTO, body.target, body.model)
-    layout = Layout(body.text, stays=partial(in_target_script, translator))
+    document = Document(body.text, translate_lines)
+    texts = [text for text in document.texts if not in_target_script(translator, text)]
     method = translator.method(n_best=_ALTERNATIVES)
     service.limit_paths(method)
-    lines = await service.worker.sentences(translator, method, layout.texts)
-    sentences = [sentence for line in lines for sentence in line]
+    lines = await service.worker.sentences(translator, method, texts)
+    places = [(line, index) for line, sentences in enumerate(lines) for index in range(len(sentences))]
 
-    def alternatives(sentence: Sentence) -> list[Alternative]:
-        ranked = enumerate(sentence.outputs)
-        return [
-            Alternative(own.text, own.score, inspect.alignment(translator, sentence, rank))
-            for rank, own in ranked
-        ]
+    def aligned(line: int, index: int) -> AlignedSentence:
+        sentence, distinct = lines[line][index], {}
+        for rank, output in enumerate(sentence.outputs):
+            if output.text not in distinct:  # different tokens can spell the same text
+                words = inspect.alignment(translator, sentence, rank)
+                distinct[output.text] = Alternative(output.text, output.score, words)
+        search = {"text": texts[line], "sentence": index, "beam": method.beam}
+        return AlignedSentence(search, list(distinct.values()))
 
-    aligned = await service.worker.run(lambda: list(map(alternatives, sentences[:_ALIGNED_SENTENCES])))
-    text = layout.filled(joined(line)[0].text for line in lines)
-    return Translation(
-        text, *languages(translator), familiarity(translator, body.text), len(sentences), aligned
-    )
+    shown = await service.worker.run(lambda: [aligned(*place) for place in places[:_ALIGNED_SENTENCES]])
+    best = {text: joined(line)[0].text for text, line in zip(texts, lines, strict=True)}
+    text = document.filled(best.get(text, text) for text in document.texts)
+    return Translation(text, *languages(translator), familiarity(translator, body.text), len(places), shown)
 
 
 @router.post("/beam")
 async def beam(body: BeamBody, service: Served) -> BeamTree:
-    """Each step of a beam search: for a text's first sentence, or for 20 tokens after a prompt."""
+    """Each step of a beam search: for one sentence of a text, or for 20 tokens after a prompt."""
     service.limit_text([body.text])
     model, text = service.model(body.model, TextModel), one_line(body.text)
     options = {"beam": body.beam, "length_alpha": body.length_alpha}
-
-    async def of_translation() -> BeamTree:
-        translator = service.translator(text, AUTO, body.target, body.model)
-        method = translator.method(**options)
-        service.limit_paths(method)
-        (sentences,) = await service.worker.sentences(translator, method, [text])
-        require(sentences, "The text is empty. Type a sentence.")
-        first = sentences[0]
-        request = first.request
-        (source,) = translator.tokenizer.decode([request.source[len(translator.tag) :]])
-        steps = await service.worker.run(
-            lambda: inspect.beam_tree(translator, request, method, first.restored)
-        )
-        stand_ins = {number: first.restored(number) for number in first.stand_ins.spans}
-        return BeamTree(first.restored(source), stand_ins, steps, method.given(), first.outputs[0].text)
-
-    def of_continuation() -> BeamTree:
-        model = service.model(body.model, LanguageModel)
+    if isinstance(model, LanguageModel):
         method = model.method(**options, max_tokens=_TREE_TOKENS)
         (request,) = model.requests([text], method)
-        service.limit_search(request, method)
-        return BeamTree(tidy(text), {}, inspect.beam_tree(model, request, method), method.given())
+        service.limit_search(request, method, "Shorten the prompt.")
+        steps = await service.worker.run(partial(inspect.beam_tree, model, request, method))
+        return BeamTree(tidy(text), steps, method.given())
 
-    return await (of_translation() if isinstance(model, Translator) else service.worker.run(of_continuation))
+    translator = service.translator(text, AUTO, body.target, body.model)
+    method = translator.method(**options, n_best=body.beam)  # so that it finds all the alternatives
+    service.limit_paths(method)
+    (sentences,) = await service.worker.sentences(translator, method, [text])
+    require(sentences, "The text is empty. Type a sentence.")
+    require(
+        body.sentence < len(sentences),
+        f"The text ends with its sentence {len(sentences) - 1}, counting from 0.",
+    )
+    sentence = sentences[body.sentence]
+    request, restored = sentence.request, sentence.restored
+    (source,) = translator.tokenizer.decode([request.source[len(translator.tag) :]])
+    steps = await service.worker.run(partial(inspect.beam_tree, translator, request, method, restored))
+    return BeamTree(restored(source), steps, method.given(), sentence.outputs[0].text)
 
 
 @router.post("/generate")
@@ -186,7 +194,7 @@ async def generate(body: GenerateBody, service: Served) -> Generation:
     if method.seed is None:
         method = replace(method, seed=secrets.randbelow(10**6))
     (request,) = model.requests([prompt], method)
-    service.limit_search(request, method)
+    service.limit_search(request, method, "Lower --max-tokens, or shorten the prompt.")
 
     def write() -> Generation:
         outputs = []

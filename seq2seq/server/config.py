@@ -23,7 +23,7 @@ class ServerConfig:
     max_tokens: int = number(500, 1, MAX_TOKENS)
     """The most tokens in a prompt and its continuation, or in a beam tree's paths."""
     max_paths: int = number(64, 1, MAX_WIDTH)
-    """The most beams, samples or candidates in one search."""
+    """The most beams or samples in one search."""
     max_waiting: int = number(256, 1, 10**6)
     """The most requests that wait for the model. One more is told to come back."""
 

@@ -1,7 +1,6 @@
 """LibreTranslate's routes, in the shapes that its clients expect."""
 
-from functools import partial
-from itertools import islice
+import asyncio
 from typing import Any, Literal, NotRequired, TypeVar
 
 from fastapi import APIRouter, Request
@@ -9,9 +8,10 @@ from pydantic import BaseModel, Field, TypeAdapter
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from seq2seq.data.text import language_code, script_of
+from seq2seq.documents.document import Document, tags_fit, untagged
+from seq2seq.documents.html import translate_html
 from seq2seq.errors import require
 from seq2seq.inference.translator import Translator, joined
-from seq2seq.server.layout import Layout
 from seq2seq.server.service import (
     AUTO,
     UNKNOWN,
@@ -21,6 +21,7 @@ from seq2seq.server.service import (
     in_target_script,
     language_name,
     languages,
+    translate_lines,
 )
 
 B = TypeVar("B", bound=BaseModel)
@@ -45,7 +46,7 @@ class TranslateBody(DetectBody):
     """A code from /languages, or auto."""
     target: str = Field(min_length=1, examples=["ur"])
     format: Literal["text", "html"] = "text"
-    """Under html, the text between the tags is translated."""
+    """Under html, the prose is translated and the markup is kept."""
     alternatives: int = Field(0, ge=0, le=9)
     """The most other translations to list."""
 
@@ -111,44 +112,60 @@ def _already_in_target(service: Service, texts: list[str], body: TranslateBody) 
     return found if languages(found)[0] == target and familiarity(found, whole) >= 0.5 else None
 
 
-async def _versions(
-    service: Service, translator: Translator, layouts: list[Layout], most: int
-) -> list[list[str]]:
-    """Each document's distinct translations, best first."""
-    method = translator.method(n_best=most)
+async def _translations(
+    service: Service, translator: Translator, texts: list[str], body: TranslateBody
+) -> dict[str, list[str]]:
+    """Each text's translations, best first, unless it is in the target's script."""
+    method = translator.method(n_best=body.alternatives + 1)
     service.limit_paths(method)
-    texts = [text for layout in layouts for text in layout.texts]
-    lines = map(joined, await service.worker.sentences(translator, method, texts))
-    versions = []
-    for layout in layouts:
-        own = list(islice(lines, len(layout.texts)))
-        ranked = ([line[min(rank, len(line) - 1)].text for line in own] for rank in range(most))
-        versions.append(list(dict.fromkeys(map(layout.filled, ranked))))
-    return versions
+
+    async def ranked(lines: list[str]) -> list[list[str]]:
+        found = await service.worker.sentences(translator, method, lines)
+        return [[output.text for output in joined(line)] for line in found]
+
+    texts = [text for text in dict.fromkeys(texts) if not in_target_script(translator, untagged(text))]
+    table = dict(zip(texts, await ranked(texts), strict=True))
+    # A model that spoils tags also leaves bits of them among its words, so it tries again with none.
+    if spoiled := [text for text in texts if body.format == "html" and not tags_fit(text, table[text][0])]:
+        table |= zip(spoiled, await ranked(list(map(untagged, spoiled))), strict=True)
+    return table
+
+
+def _versions(document: Document[str], table: dict[str, list[str]]) -> list[str]:
+    """A document's distinct translations, best first. The nth has each text's nth, or else its last."""
+    choices = [table.get(text, [text]) for text in document.texts]
+    ranks = range(max(map(len, choices), default=1))
+    return list(
+        dict.fromkeys(document.filled(each[min(n, len(each) - 1)] for each in choices) for n in ranks)
+    )
 
 
 @router.post("/translate", openapi_extra=_body_schema(TranslateBody))
 async def translate(request: Request, service: Served) -> Translated:
     """Translate by beam search. Concurrent requests share a batch. Any api_key is ignored."""
     body = await _read(request, TranslateBody)
-    documents, is_html = body.documents, body.format == "html"
-    service.limit_text(documents)
-    prose = [Layout(document, is_html).texts for document in documents]
-    texts = [text for own in prose for text in own]
-    translator = _already_in_target(service, texts, body)
-    if translator:  # LibreTranslate gives such texts back as they are
-        versions = [[document] for document in documents]
-    else:
-        translator = service.translator(" ".join(texts), body.source, body.target)
-        layouts = [Layout(document, is_html, partial(in_target_script, translator)) for document in documents]
-        versions = await _versions(service, translator, layouts, body.alternatives + 1)
+    service.limit_text(body.documents)
+    handler = translate_html if body.format == "html" else translate_lines
+    documents = [Document(source, handler) for source in body.documents]
+    texts = [text for document in documents for text in document.texts]
+    prose, table = list(map(untagged, texts)), {}
+    translator = _already_in_target(service, prose, body)  # LibreTranslate gives such texts back as they are
+    if not translator:
+        translator = service.translator(" ".join(prose), body.source, body.target)
+        table = await _translations(service, translator, texts, body)
+    versions = []
+    for document in documents:
+        versions.append(_versions(document, table))
+        await asyncio.sleep(0)  # a list can hold thousands, and other requests must get in between
 
     def shaped(values: list[Any]) -> Any:
         return values[0] if isinstance(body.q, str) else values
 
     answer: Translated = {"translatedText": shaped([own[0] for own in versions])}
     if body.source == AUTO:
-        answer["detectedLanguage"] = shaped([_detection(translator, " ".join(own)) for own in prose])
+        answer["detectedLanguage"] = shaped(
+            [_detection(translator, untagged(" ".join(d.texts))) for d in documents]
+        )
     if body.alternatives:
         answer["alternatives"] = shaped([own[1:] for own in versions])
     return answer

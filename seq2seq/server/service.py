@@ -1,5 +1,6 @@
 """What the routes share: the served models, which of them a request means, and the limits on its work."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, TypeVar
@@ -11,6 +12,7 @@ from seq2seq.data.text import language_code, script_of
 from seq2seq.data.tokenizer import side_of
 from seq2seq.decoding import search
 from seq2seq.decoding.config import DecodingConfig
+from seq2seq.documents.document import Translate
 from seq2seq.errors import UserError, flag, require
 from seq2seq.inference.base import TextModel
 from seq2seq.inference.language_model import LanguageModel
@@ -25,6 +27,7 @@ Models = Mapping[str, TextModel]
 AUTO = "auto"
 UNKNOWN = "und"
 """ISO 639's code for a language that is not known. A model trained without names answers to any."""
+_CANDIDATES_PER_PATH = 8  # that the degeneration penalty may try; each costs a step, but no output layer
 
 
 def languages(translator: Translator) -> tuple[str, str]:
@@ -47,6 +50,17 @@ def in_target_script(translator: Translator, text: str) -> bool:
     if not (target and source != target and target.search(text)):
         return False
     return side_of(text, translator.tokenizer) == "target"
+
+
+def translate_lines(source: str, translate: Translate, _: object = None) -> str:
+    """A `Document`'s handler for plain text. Line breaks, and the spaces around each line, stay."""
+
+    def rewritten(line: re.Match[str]) -> str:
+        text = " ".join(line[0].split())
+        translation = translate(text)
+        return line[0] if translation == text else translation
+
+    return re.sub(r"\S(?:[^\r\n]*\S)?", rewritten, source)
 
 
 class Service:
@@ -90,26 +104,34 @@ class Service:
         return max(ways, key=lambda way: familiarity(way, text))
 
     def limit_text(self, texts: Sequence[str]) -> None:
-        self._limit(sum(len(text) or 1 for text in texts), "max_characters", "characters")
+        count = sum(len(text) or 1 for text in texts)
+        self._limit(count, "characters", "Shorten the text.", "max_characters")
 
     def limit_paths(self, method: DecodingConfig) -> None:
-        self._limit(method.width, "max_paths", "beams, samples or candidates")
-
-    def limit_search(self, request: search.Request, method: DecodingConfig) -> None:
-        self.limit_paths(method)
-        tokens = len(request.prefix) + request.max_tokens
-        self._limit(tokens, "max_tokens", "tokens of prompt and output")
-        most = self.config.max_paths * self.config.max_tokens  # the work of the largest beam search
-        require(
-            (method.exact_cap or 0) <= most, f"This server's limit on --exact-cap is {most:,}. Ask for less."
+        self._limit(
+            method.paths, "paths", f"Lower {flag('beam' if method.beam else 'samples')}.", "max_paths"
+        )
+        self._limit(
+            method.width, "candidates at each step", "Lower --top-k.", "max_paths", _CANDIDATES_PER_PATH
         )
 
-    def _limit(self, asked: int, option: str, unit: str) -> None:
-        most = getattr(self.config, option)
+    def limit_search(self, request: search.Request, method: DecodingConfig, cure: str) -> None:
+        """`cure` says how to ask for fewer tokens."""
+        self.limit_paths(method)
+        self._limit(
+            len(request.prefix) + request.max_tokens, "tokens of prompt and output", cure, "max_tokens"
+        )
+        # Exact search may do the work of the largest beam search.
+        self._limit(
+            method.exact_cap or 0, "prefixes", "Lower --exact-cap.", "max_paths", self.config.max_tokens
+        )
+
+    def _limit(self, asked: int, unit: str, cure: str, option: str, times: int = 1) -> None:
+        most = getattr(self.config, option) * times
         require(
             asked <= most,
-            f"The request is for {asked:,} {unit}, and the limit is {most:,}. "
-            f"Ask for less, or start the server with a higher {flag(option)}.",
+            f"The request is for {asked:,} {unit}, and the limit is {most:,}. {cure} "
+            f"(The server's {flag(option)} sets the limit.)",  # the page leaves this out
         )
 
 

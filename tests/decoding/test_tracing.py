@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from seq2seq.decoding.config import DecodingConfig
+from seq2seq.decoding.ensemble import ExpertMinusAmateur
 from seq2seq.decoding.search import Request
 from seq2seq.decoding.trace import Tree, replay
 from tests.decoding.toys import Fixed, Toy, run, spelled
@@ -46,13 +47,38 @@ def test_each_cut_is_put_down_to_its_option():
         ("6", "top_p", False),
         ("3", "top_k", False),
     ]
+    assert [c.rank for c in seen.candidates] == [1, 2, 3, 4]
     assert [c.share for c in seen.candidates] == pytest.approx([0.625, 0.375, 0, 0])
     assert [(s.option, s.tokens, round(s.mass, 4)) for s in seen.stages] == [
         ("model", 4, 1),
         ("top_k", 3, 0.95),
-        ("top_p", 2, 0.8),
+        ("top_p", 2, round(0.8 / 0.95, 4)),
     ]
     assert seen.entropy == pytest.approx(-sum(p * math.log2(p) for p in (0.05, 0.5, 0.3, 0.15)))
+
+
+@pytest.mark.parametrize("temperature", [0.3, 0.8, 2.0])
+def test_top_p_keeps_at_least_p_of_what_it_received(temperature):
+    (seen,) = replayed(
+        Fixed([0], [0.05, 0.4, 0.3, 0.15, 0.1]), Request(1), [4], temperature=temperature, top_p=0.8
+    )
+    assert seen.stages[-1].option == "top_p" and 0.8 <= seen.stages[-1].mass < 1
+
+
+def test_an_amateur_has_a_stage_for_its_cut_and_one_for_its_subtraction():
+    expert, amateur = Fixed([0], [0.02, 0.6, 0.3, 0.08]), Fixed([0], [0.1, 0.7, 0.1, 0.1])
+    config = DecodingConfig(plausibility=0.2, amateur_temperature=1.0)
+    (seen,) = replayed(ExpertMinusAmateur(expert, amateur, config), Request(1), [5])
+    assert [(s.option, s.tokens, round(s.mass, 4)) for s in seen.stages] == [
+        ("model", 4, 1),
+        ("plausibility", 2, 0.9),
+        ("amateur", 2, 1),
+    ]
+    assert [c.probability for c in seen.candidates] == pytest.approx([0.6, 0.3, 0.08, 0.02])
+    assert [c.cut_by for c in seen.candidates] == [None, None, "plausibility", "plausibility"]
+    assert [c.score for c in seen.candidates[:2]] == pytest.approx(
+        [math.log(0.6 / 0.7), math.log(3)], abs=1e-5
+    )
 
 
 def test_a_ban_is_not_charged_to_the_model():
@@ -69,6 +95,7 @@ def test_a_ban_is_not_charged_to_the_model():
     "options",
     [
         {"mirostat": 1.5},
+        {"mirostat": 1.0, "top_k": 5},
         {"temperature": 0.7, "typical": 0.5},
         {"degeneration_penalty": 0.6},
         {"strategy": "greedy", "repetition_penalty": 2.0},

@@ -12,7 +12,7 @@ from seq2seq.server.config import ServerConfig
 @contextmanager
 def serving(models, **options):
     """A client of a real server, on a free loopback port."""
-    listener = Listener(ServerConfig(port=0, **options))
+    listener = Listener(ServerConfig(**{"port": 0} | options))
     server = listener.server(models)
     thread = threading.Thread(target=server.run, args=([listener.socket],))
     thread.start()

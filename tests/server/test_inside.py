@@ -23,8 +23,10 @@ def ask(client, route, **body):
 def test_a_translation_comes_word_by_word(client, translator):
     answer = ask(client, "translate", text=f"{ENGLISH}\n{ENGLISH} {ENGLISH}")
     assert answer["text"] == f"{URDU}\n{URDU} {URDU}" and answer["sentence_count"] == 3
-    versions = answer["sentences"][0]
-    assert [version["text"] for version in versions] == translator.translate(ENGLISH, n_best=5)
+    versions = answer["sentences"][0]["alternatives"]
+    assert [version["text"] for version in versions] == [
+        *dict.fromkeys(translator.translate(ENGLISH, n_best=5))
+    ]
     words = versions[0]["alignment"]
     assert words["source"] == ENGLISH.split() and words["output"] == URDU.split()
     (scored,) = translator.score([ENGLISH], [URDU])

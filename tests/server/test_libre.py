@@ -1,13 +1,12 @@
 """LibreTranslate's routes."""
 
 import copy
+import re
 from concurrent.futures import ThreadPoolExecutor
 from urllib.error import HTTPError
 
 import pytest
 from libretranslatepy import LibreTranslateAPI
-
-from seq2seq.server.layout import Layout
 
 ENGLISH, URDU = "The king eats fish.", "بادشاہ مچھلی کھاتا ہے۔"
 ASKED = {"q": ENGLISH, "source": "en", "target": "ur"}
@@ -46,15 +45,17 @@ def test_a_list_gets_lists(client, toy_pairs):
 
 def test_lines_and_markup_keep_their_places(client):
     assert translated(client, q=f"  {ENGLISH}\r\n\n{ENGLISH} ")["translatedText"] == f"  {URDU}\r\n\n{URDU} "
-    page = '<p title="a > b">{0}</p> <code>{1}</code><!-- {1} --><br>&nbsp;'
+    page = '<p data-rule="a > b">{0}</p> <code>{1}</code><!-- {1} --><br>&nbsp;'
     answer = translated(client, q=page.format(ENGLISH, ENGLISH), format="html")
     assert answer["translatedText"] == page.format(URDU, ENGLISH)
 
 
-def test_escaped_markup_stays_escaped():
-    layout = Layout("<b>&lt;img src=x&gt; &amp; co</b>", is_html=True)
-    assert layout.texts == ["<img src=x> & co"]
-    assert layout.filled(layout.texts) == "<b>&lt;img src=x&gt; &amp; co</b>"
+def test_a_sentence_stays_whole_across_inline_tags_and_escaped_markup_stays_escaped(client):
+    page = "<p>The king <b>eats</b> fish.</p><p>&lt;img src=x&gt; Ali &amp; the boy</p><!-- unclosed"
+    answer = translated(client, q=page, format="html")["translatedText"]
+    first = re.match("<p>(.*)<b>(.+)</b>(.*?)</p>", answer)
+    assert sorted(" ".join(first.groups()).split()) == sorted(URDU.split())  # one sentence, not three
+    assert "<img" not in answer and answer.endswith("<!-- unclosed")
 
 
 def test_a_two_way_model_goes_both_ways(serve, two_way):
@@ -116,15 +117,6 @@ def test_concurrent_clients_each_get_their_own_answer(client, translator, toy_pa
     assert [answer["translatedText"] for answer in answers] == translator.translate(sources)
 
 
-def test_an_escaped_space_beside_a_tag_stays():
-    layout = Layout("one&nbsp;<b>two</b>&#32;three", is_html=True)
-    assert layout.filled(layout.texts) == "one\xa0<b>two</b> three"
-
-
-def test_unclosed_code_and_comments_run_to_the_end():
-    for rest in ("<!-- b", "<script>b"):
-        assert Layout(f"<pre-view>a{rest}", is_html=True).texts == ["a"]
-
-
 def test_an_endless_character_reference_is_no_error(client):
-    assert translated(client, q=f"&#{'9' * 4400};", format="html")["translatedText"] == "\ufffd"
+    reference = f"&#{'9' * 4400};"
+    assert translated(client, q=reference, format="html")["translatedText"] == reference

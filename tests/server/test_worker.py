@@ -21,12 +21,13 @@ from seq2seq.server.worker import MODEL_THREAD, Worker
 
 ENGLISH, URDU = "The king eats fish.", "بادشاہ مچھلی کھاتا ہے۔"
 PAIR = {"source": "en", "target": "ur"}
-PAGE = "Ali eats rice.\n" * 100
+PAGE = "".join(f"Ali eats rice {n}.\n" for n in range(100))  # a repeated line would be translated once
 HEAVY = [
     ("/translate", PAIR | {"q": PAGE}),
     ("/translate", PAIR | {"q": PAGE, "alternatives": 9}),
     ("/translate", PAIR | {"q": "上海" * 200}),
     (f"/translate?{urlencode(PAIR | {'q': PAGE})}", None),
+    ("/translate", PAIR | {"q": PAGE.replace("\n", "<hr>"), "format": "html"}),
     ("/api/translate", {"text": PAGE}),
     ("/api/beam", {"text": PAGE}),
     ("/api/beam", {"text": "The", "model": "writer"}),
@@ -94,7 +95,7 @@ def test_a_long_request_holds_up_no_short_one_and_ends_with_its_client(client, e
 def test_long_requests_that_took_turns_get_what_they_would_alone(client, endless, monkeypatch):
     monkeypatch.setattr(worker_module, "_TURN", 0)
     drawing = "/api/generate", {"decoding": {"samples": 4, "seed": 1, "min_tokens": 30}, "explain": True}
-    requests = [HEAVY[1], HEAVY[6], drawing]
+    requests = [HEAVY[1], HEAVY[7], drawing]
     with (
         endless.request(client, *requests[0]) as first,
         endless.request(client, *requests[1]) as second,

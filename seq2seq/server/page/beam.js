@@ -1,39 +1,56 @@
 // Beam search: the tree, a step at a time.
-import { caller, counted, fill, h, onSubmit, percent, piece, press, roving, signed, wayMenu, written } from "./dom.js";
+import { addressed } from "./address.js";
+import { counted, fill, h, percent, phrase, piece, press, prose, roving, signed, wayMenu, written } from "./dom.js";
+import { caller } from "./server.js";
 
 const [WIDTH, HEIGHT, COLUMN, ROW, TOP] = [92, 46, 124, 54, 24]; // pixels
 const STEP_TIME = 800; // milliseconds
 
 export function startBeam(part, catalogue) {
-  const form = part.querySelector("form");
-  const { way: menu, text, beam, alpha } = form.elements;
-  const { ways, chosen } = wayMenu(menu, catalogue.models);
+  const { elements } = part.querySelector("form");
+  const { way: menu, text, sentence, beam, length_alpha: alpha, step: savedStep } = elements;
+  const { chosen } = wayMenu(menu, catalogue.models);
   const [play, back, slider, forward] = part.querySelectorAll(".player > [name]");
   let tree, timer;
 
-  const ask = caller(part, "beam", (answer) => {
-    stop();
-    part.querySelector(".result").hidden = !answer;
-    if (!answer) return;
-    tree = { ...answer, script: chosen().to, steps: linked(answer.steps) };
-    slider.max = tree.steps.length;
-    go(tree.steps.length);
-    part.querySelector(".scroller").scrollLeft = 0;
-    fill(part.querySelector(".subject"), subject(tree));
-    showFinishers(part.querySelector(".finishers"), tree);
+  const search = caller({
+    place: part,
+    controls: () => elements,
+    route: "beam",
+    request: () => ({
+      text: text.value,
+      sentence: Number(sentence.value),
+      model: chosen().model.name,
+      target: chosen().to.code,
+      beam: beam.valueAsNumber,
+      length_alpha: alpha.value ? alpha.valueAsNumber : null,
+    }),
+    show(answer) {
+      stop();
+      part.querySelector(".result").hidden = !answer;
+      tree = answer && { ...answer, script: chosen().to, steps: linked(answer.steps) };
+      if (!tree) return;
+      slider.max = tree.steps.length;
+      fill(part.querySelector(".subject"), subject(tree));
+      showFinishers(part.querySelector(".finishers"), tree);
+      showStep();
+    },
   });
-  const search = () => ask({
-    text: text.value,
-    model: chosen().model.name,
-    target: chosen().to.code,
-    beam: beam.valueAsNumber,
-    length_alpha: alpha.value ? alpha.valueAsNumber : null,
+  const { save, update } = addressed(part, async () => {
+    await search();
+    if (!tree) return;
+    showStep(); // the same tree may be wanted at another step
+    part.querySelector(".result > .card").scrollIntoView({ block: "nearest" });
   });
 
-  function go(step) {
-    slider.value = step;
+  function showStep() {
+    slider.value = Number(savedStep.value) || slider.max;
     draw(part, tree, slider.valueAsNumber);
-    part.querySelector(".scroller").scrollLeft = (tree.script.direction === "rtl" ? -1 : 1) * COLUMN * step;
+  }
+
+  function go(step) {
+    savedStep.value = Math.max(step, 1);
+    showStep();
   }
 
   function stop() {
@@ -45,7 +62,10 @@ export function startBeam(part, catalogue) {
     const atEnd = () => slider.value === slider.max;
     if (atEnd()) go(1);
     fill(play, "Pause");
-    timer = setInterval(() => (atEnd() ? stop() : go(slider.valueAsNumber + 1)), STEP_TIME);
+    timer = setInterval(() => {
+      atEnd() ? stop() : go(slider.valueAsNumber + 1);
+      save();
+    }, STEP_TIME);
   }
 
   const by = (steps) => () => {
@@ -56,13 +76,13 @@ export function startBeam(part, catalogue) {
   back.addEventListener("click", by(-1));
   forward.addEventListener("click", by(1));
   slider.addEventListener("input", by(0));
-  onSubmit(form, search);
-
-  return (way, sentence) => {
-    menu.selectedIndex = ways.findIndex(({ model, to }) => model === way.model && to === way.to);
-    text.value = sentence;
-    search();
-  };
+  // Not on input, since a browser limits how often the address may change.
+  for (const name of ["click", "change"]) part.querySelector(".player").addEventListener(name, () => save());
+  part.querySelector("form").addEventListener("input", ({ target }) => {
+    savedStep.value = "";
+    if (target === text || target === menu) sentence.value = "";
+  });
+  menu.addEventListener("change", update);
 }
 
 /** Gives each node its place, and its parent as an object. */
@@ -105,7 +125,8 @@ function draw(part, tree, step) {
 
   const height = TOP + ROW * Math.max(...tree.steps.map((own) => own.length));
   const width = step * COLUMN + WIDTH + 4;
-  part.querySelector(".scroller").dir = tree.script.direction === "rtl" ? "rtl" : "ltr";
+  const scroller = part.querySelector(".scroller");
+  scroller.dir = written(tree.script, tree.steps.flat().find((node) => node.best).text).dir;
   fill(
     part.querySelector(".tree"),
     h("svg", { width, height, "aria-hidden": true }, edges),
@@ -116,14 +137,14 @@ function draw(part, tree, step) {
   mark("won", leader);
   roving(buttons, choose);
   choose(nodes.indexOf(leader));
+  scroller.scrollLeft = (scroller.dir === "rtl" ? -1 : 1) * Math.max(0, (leader.column + 1) * COLUMN - scroller.clientWidth);
   fill(part.querySelector(".story"), story(tree, step));
 }
 
-function subject({ start, stand_ins }) {
+function subject({ start }) {
   return [
-    start && ["For “", h("bdi", {}, start), "”. "],
+    start && ["For “", phrase(start), "”. "],
     "Under each token is its path's log-probability. Of the pruned paths, only the nearest misses are drawn.",
-    Object.entries(stand_ins).map(([number, span]) => [` ${number} stands in for `, h("bdi", {}, span), "."]),
   ];
 }
 
@@ -133,14 +154,14 @@ function story({ steps }, step) {
   return [
     h("b", {}, `Step ${step} of ${steps.length}`),
     `: ${counted(count("kept"), "path")} kept and ${count("finished")} finished. `,
-    step === steps.length && ending,
+    step === steps.length && `${ending}The winner finished at step ${steps.flat().find((node) => node.best).column}.`,
   ];
 }
 
 function showPath(place, node, script) {
   const sum = `${signed(node.from?.total ?? 0)} + (${signed(node.log_prob)}) ≈ ${signed(node.total)}`;
   fill(place,
-    h("p.text", written(script), node.text),
+    prose("p.text", script, node.text),
     h("p.hint", {}, piece(node.token), ` has a probability of ${percent(Math.exp(node.log_prob))} here, so the path comes to ${sum}: ${node.status}.`));
 }
 
@@ -153,9 +174,9 @@ function showFinishers(place, { steps, script, decoding, translation }) {
   fill(place, h("p.hint", {}, rule), h("table.list", {},
     h("tr", {}, ["Path", "Tokens", "Log-prob.", "Score"].map((name) => h("th", {}, name))),
     finished.map((node) => h(node.best ? "tr.chosen" : "tr", {},
-      h("td.text", written(script), node.text),
+      prose("td.text", script, node.text),
       [node.column, signed(node.total), signed(node.score, 3)].map((value) => h("td.figure", {}, value))))),
     translation && translation !== finished[0].text && h("div.path", {},
-      h("p.hint", {}, "After repairs, such as copying a number or ending a loop, the translation is"),
-      h("p.text", written(script), translation)));
+      h("p.hint", {}, "The translator did not keep this winner as it is, for instance because it loops. The translation is"),
+      prose("p.text", script, translation)));
 }

@@ -22,14 +22,51 @@ export function fill(node, ...children) {
 
 export function percent(p) {
   if (p > 0 && p < 0.001) return "<0.1%";
+  if (p > 0.995 && p < 0.99999) return ">99%";
   return `${(100 * p).toFixed(p > 0 && p < 0.0995 ? 1 : 0)}%`;
 }
 
 export const signed = (number, digits = 2) => number.toFixed(digits).replace("-", "−");
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const sureness = (p) => (p >= 0.6 ? "sure" : p >= 0.25 ? "fair" : "unsure");
-export const written = (script) => ({ lang: script.code, dir: script.direction });
+export const flag = (name) => name.replaceAll("_", "-");
+export const isPhone = () => matchMedia("(max-width: 760px)").matches;
 export const meter = (share) => h("span.meter", { "--share": Math.max(0, share) });
+
+const RTL = String.raw`\p{scx=Arab}\p{scx=Hebr}\p{scx=Syrc}\p{scx=Thaa}\p{scx=Nkoo}\p{scx=Adlm}`;
+const RTL_LETTER = new RegExp(String.raw`(?=\p{L})[${RTL}]`, "u");
+// Words of other scripts in a row, with their signs and any whole brackets, but not the sentence's punctuation.
+const PART = String.raw`(?:\([^()\n${RTL}]*\)|\[[^[\]\n${RTL}]*\]|(?<=\d)،(?=\d)|[^\s()[\]"“”«»${RTL}])`;
+const WORD = String.raw`${PART}+(?<![.,:;!?'’])`;
+const LTR_RUN = new RegExp(String.raw`((?![,:;!?'‘]|\.\s)${WORD}(?:[.,:;]? ${WORD})*)`, "u");
+
+/** The direction of most of a text's words, or `otherwise` if it has none. */
+export function directionOf(text, otherwise = "ltr") {
+  const words = text.match(/\p{L}[\p{L}\p{M}]*/gu) ?? [];
+  if (!words.length) return otherwise;
+  return 2 * words.filter((word) => RTL_LETTER.test(word)).length >= words.length ? "rtl" : "ltr";
+}
+
+/** The attributes for a text in a language. Where the language is not known, the text gives the direction. */
+export const written = ({ code, direction }, text) => ({ lang: code, dir: direction === "auto" ? directionOf(text) : direction });
+
+/** A text as nodes. Inside right-to-left text, the bidi algorithm would show +92 300 as 300 92+, unless it is isolated. */
+export function isolated(text, dir) {
+  if (dir !== "rtl") return text;
+  return text.split(LTR_RUN).map((part, i) => (i % 2 && /[\p{L}\p{N}]/u.test(part) ? h("span.ltr", {}, part) : part));
+}
+
+/** An element that holds a text in a language. */
+export function prose(spec, language, text) {
+  const attributes = written(language, text);
+  return h(spec, attributes, isolated(text, attributes.dir));
+}
+
+/** A word or phrase that has its own direction, whatever is around it. */
+export function phrase(text) {
+  const dir = directionOf(text, /[۔،؟]/.test(text) ? "rtl" : "ltr");
+  return h("bdi", { dir }, isolated(text, dir));
+}
 
 /** A token, with a faint mark where it starts a word. */
 export function piece(token) {
@@ -62,39 +99,7 @@ export function roving(items, choose) {
   });
 }
 
-export async function call(route, body) {
-  const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(`api/${route}`, body && post).catch(() => {
-    throw new Error("The server does not answer. Check that it is still running.");
-  });
-  const answer = await response.json().catch(() => ({}));
-  if (!response.ok) throw new Error(answer.error ?? `The server failed with status ${response.status}.`);
-  return answer;
-}
-
-/** Calls a route for one part of the page. `show` gets the latest call's answer, or null if it was refused. */
-export function caller(part, route, show) {
-  let latest = 0;
-  return async (body) => {
-    const turn = ++latest;
-    part.setAttribute("aria-busy", true);
-    const answer = await call(route, body).catch((error) => error);
-    if (turn !== latest) return;
-    const failed = answer instanceof Error;
-    part.setAttribute("aria-busy", false);
-    fill(part.querySelector(".error"), failed && answer.message);
-    show(failed ? null : answer, body);
-  };
-}
-
-export function onSubmit(form, act) {
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    act();
-  });
-}
-
-/** Fills a menu with each direction of the models, and returns a function that gives the chosen one. */
+/** Fills a menu with each direction of the models, and returns them and a function that gives the chosen one. */
 export function wayMenu(select, models) {
   const ways = models.flatMap((model) =>
     model.directions.length ? model.directions.map(([from, to]) => ({ model, from, to })) : [{ model, to: model.writes }],
@@ -103,7 +108,7 @@ export function wayMenu(select, models) {
     if (!from || from.code === "und") return model.name;
     return `${from.name} → ${to.name}${models.length > 1 ? ` (${model.name})` : ""}`;
   };
-  fill(select, ways.map((way) => h("option", {}, label(way))));
+  fill(select, ways.map((way) => h("option", { value: `${way.model.name}:${way.to.code}` }, label(way))));
   return { ways, chosen: () => ways[select.selectedIndex] };
 }
 

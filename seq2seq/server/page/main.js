@@ -1,37 +1,40 @@
-// Starts the four parts, and switches between them.
+// Starts the four parts, and shows the one that the address names.
 import { startBeam } from "./beam.js";
-import { call, fill, roving } from "./dom.js";
+import { fill, roving } from "./dom.js";
 import { startGenerate } from "./generate.js";
 import { startNeighbours } from "./neighbours.js";
+import { call } from "./server.js";
 import { startTranslate } from "./translate.js";
 
 const tabs = [...document.querySelectorAll("[role=tab]")];
 const parts = tabs.map((tab) => document.getElementById(tab.getAttribute("aria-controls")));
+const report = (message) => fill(document.getElementById("failure"), message);
 
-function show(chosen) {
+function follow(first) {
+  const named = parts.find((part) => `#${part.id}` === location.hash.split("?")[0]);
+  if (!named) history.replaceState(null, "", `#${first.id}`);
+  const chosen = parts.indexOf(named ?? first);
   tabs.forEach((tab, index) => {
-    tab.setAttribute("aria-selected", index === chosen);
+    tab.ariaSelected = index === chosen;
     tab.tabIndex = index === chosen ? 0 : -1;
     parts[index].hidden = index !== chosen;
   });
-  history.replaceState(null, "", `#${parts[chosen].id}`);
+  parts[chosen].dispatchEvent(new Event("open"));
+  if (tabs.includes(document.activeElement)) tabs[chosen].focus();
 }
 
 try {
-  const catalogue = await call("catalogue");
-  const [translate, beam, generate, neighbours] = parts;
-  const search = startBeam(beam, catalogue);
-  startTranslate(translate, catalogue, (way, text) => {
-    tabs[parts.indexOf(beam)].focus();
-    search(way, text);
+  const catalogue = await call("catalogue", null, report);
+  report(null);
+  [startTranslate, startBeam, startGenerate, startNeighbours].forEach((start, i) => start(parts[i], catalogue));
+  const first = parts[catalogue.models.some((model) => model.kind === "translator") ? 0 : 2];
+  roving(tabs, (i) => {
+    if (!parts[i].hidden) return;
+    history.pushState(null, "", parts[i].dataset.address ?? `#${parts[i].id}`);
+    follow(first);
   });
-  startGenerate(generate, catalogue);
-  startNeighbours(neighbours, catalogue);
-  roving(tabs, show);
-  const first = catalogue.models.some((model) => model.kind === "translator") ? translate : generate;
-  const follow = () => show(parts.indexOf(parts.find((part) => `#${part.id}` === location.hash) ?? first));
-  addEventListener("hashchange", follow);
-  follow();
+  addEventListener("popstate", () => follow(first));
+  follow(first);
 } catch (error) {
-  fill(document.getElementById("failure"), error.message);
+  report(error.message);
 }

@@ -1,25 +1,34 @@
 // The controls for one decoding method. Every option, with its range and its help, comes from the server.
-import { fill, h } from "./dom.js";
-
-export const flag = (name) => name.replaceAll("_", "-");
+import { fill, flag, h, isPhone } from "./dom.js";
 
 function label({ strategy, ...options }) {
   const settings = Object.entries(options).map(([name, value]) => `${flag(name)} ${value}`);
   return settings.length ? `${strategy}: ${settings.join(", ")}` : strategy;
 }
 
-/** `shared` names the options that are set elsewhere. `changed` is called whenever the method has changed. */
-export function settings(catalogue, firstMethod, shared, changed) {
-  let values = { ...catalogue.methods[firstMethod] };
+/** Null for an empty field, or for one from a link that was cut short. */
+function parsed(json) {
+  try {
+    return JSON.parse(json);
+  } catch {
+    return null;
+  }
+}
+
+/**
+ * `field` is a hidden input that holds the method as JSON, for the address. `shared` names the options that are
+ * set elsewhere. `changed` is called whenever the method has changed.
+ */
+export function settings(catalogue, field, firstMethod, shared, changed) {
+  let values;
   const rows = h("div.options");
-  const presets = h("select", { name: "method", onchange: takePreset },
+  const presets = h("select", { onchange: takePreset },
     catalogue.methods.map((method) => h("option", {}, label(method))),
     h("option", { disabled: "" }, "your own"));
-  const adder = h("select", { "aria-label": "Add an option", onchange: () => add(adder.value) });
-  const amateur = h("select", { name: "amateur", onchange: restrict });
+  const adder = h("select.adder", { "aria-label": "Add an option", onchange: () => add(adder.value) });
+  const amateur = h("select", { "aria-label": "amateur", onchange: restrict });
   const amateurRow = h("label.option", {},
     h("span", {}, "amateur"), amateur, h("small", {}, "A weaker model to subtract, for contrastive decoding."));
-  presets.selectedIndex = firstMethod;
 
   const offered = () => catalogue.options.filter((option) =>
     !shared.includes(option.name) && option.strategies.includes(values.strategy) && (amateur.value || !option.needs_amateur));
@@ -27,19 +36,29 @@ export function settings(catalogue, firstMethod, shared, changed) {
   function takePreset() {
     values = { ...catalogue.methods[presets.selectedIndex] };
     draw();
-    changed();
+    edited();
   }
 
   function edited() {
-    presets.selectedIndex = catalogue.methods.length;
+    field.value = JSON.stringify({ ...values, amateur: amateur.value });
+    namePreset();
     changed();
   }
 
+  function namePreset() {
+    const index = catalogue.methods.findIndex((method) => label(method) === label(values));
+    presets.selectedIndex = index < 0 ? catalogue.methods.length : index;
+  }
+
   /** Drops the options that no longer apply. */
-  function restrict() {
+  function prune() {
     const names = offered().map((option) => option.name);
     values = Object.fromEntries(Object.entries(values).filter(([name]) => names.includes(name)));
     draw();
+  }
+
+  function restrict() {
+    prune();
     edited();
   }
 
@@ -60,12 +79,12 @@ export function settings(catalogue, firstMethod, shared, changed) {
     const control = choices.length
       ? h("select", {}, !isStrategy && h("option"), choices.map((choice) => h("option", {}, choice)))
       : h("input", { type: "number", min, max, step: type === "integer" ? 1 : "any" });
-    Object.assign(control, { name, value: values[name] ?? "", ariaLabel: flag(name) });
+    Object.assign(control, { value: values[name] ?? "", ariaLabel: flag(name) });
     control.addEventListener("change", () => {
       values[name] = control.value === "" ? null : choices.length ? control.value : control.valueAsNumber;
       if (!isStrategy) return edited();
       restrict();
-      rows.querySelector("[name=strategy]").focus();
+      rows.querySelector("[aria-label=strategy]").focus();
     });
     return h("div.option", {}, h("span", {}, flag(name)), control,
       !isStrategy && h("button.link", { type: "button", "aria-label": `Remove ${flag(name)}`, onclick: () => remove(name) }, "✕"),
@@ -77,17 +96,22 @@ export function settings(catalogue, firstMethod, shared, changed) {
     fill(rows, offered().filter((option) => option.name in values).map(row));
     fill(adder, h("option", { value: "" }, "Add an option…"),
       unset.map(({ name, help }) => h("option", { value: name, title: help }, flag(name))));
-    if (focused) rows.querySelector(`[name=${focused}]`).focus();
+    if (focused) rows.querySelector(`[aria-label=${flag(focused)}]`).focus();
   }
 
   return {
-    element: h("div.settings", {}, h("label", {}, "Method", presets), rows, amateurRow, adder),
+    element: h("div.settings", {}, h("label", {}, "Method", presets),
+      h("details", { open: isPhone() ? null : "" }, h("summary", {}, "Options"), rows, amateurRow, adder)),
     request: () => ({ decoding: values, amateur: amateur.value || null }),
-    offerAmateurs(names) {
-      fill(amateur, h("option", { value: "" }, "none"), names.map((name) => h("option", {}, name)));
-      amateurRow.hidden = !names.length;
-      for (const option of catalogue.options) if (option.needs_amateur) delete values[option.name];
-      draw();
+    /** Draws the method in `field`, for a model that can have these amateurs. */
+    load(amateurs) {
+      const { amateur: name, ...saved } = parsed(field.value) ?? catalogue.methods[firstMethod];
+      fill(amateur, h("option", { value: "" }, "none"), amateurs.map((own) => h("option", { value: own }, own)));
+      amateur.value = amateurs.includes(name) ? name : "";
+      amateurRow.hidden = !amateurs.length;
+      values = saved;
+      prune();
+      namePreset();
     },
   };
 }

@@ -1,55 +1,86 @@
 // Translate: the translation, and for each sentence its words, attention and alternatives.
-import { caller, fill, h, lacking, percent, press, roving, signed, sureness, wayMenu, written } from "./dom.js";
+import { address, addressed } from "./address.js";
+import { directionOf, fill, h, isolated, lacking, percent, phrase, press, prose, roving, signed, sureness, wayMenu, written } from "./dom.js";
+import { caller } from "./server.js";
 
 const TYPING_PAUSE = 250; // milliseconds
 const MAP_COLUMNS = 14; // that fit beside the alternatives
 
-export function startTranslate(part, catalogue, showSearch) {
+export function startTranslate(part, catalogue) {
   const translators = catalogue.models.filter((model) => model.kind === "translator");
   if (!translators.length) return lacking(part, "translator");
-  const { way: menu, swap, text, translation } = part.querySelector("form").elements;
+  const { elements } = part.querySelector("form");
+  const { way: menu, swap, copy, text, translation } = elements;
   const { ways, chosen } = wayMenu(menu, translators);
-  const reverse = () => ways.findIndex(({ from, to }) => from.code === chosen().to.code && to.code === chosen().from.code);
 
-  const ask = caller(part, "translate", (answer) => {
-    const sentences = answer?.sentences ?? [];
-    translation.value = answer?.text ?? "";
-    fill(
-      part.querySelector(".notice"),
-      answer?.familiarity < 0.5 && `These are mostly words that this model never saw: expect a poor translation. ${chosen().model.note} `,
-      answer?.sentence_count > sentences.length && `Only the first ${sentences.length} sentences are shown word by word.`,
-    );
-    fill(part.querySelector(".result"), sentences.map((versions) => sentenceCard(versions, chosen(), showSearch)));
-  });
-  const translate = () => ask({ text: text.value, model: chosen().model.name, target: chosen().to.code });
-
-  function turn() {
-    const { from, to } = chosen();
-    Object.assign(text, written(from));
-    Object.assign(translation, written(to));
-    fill(part.querySelector(".into"), to.code === "und" ? "Translation" : to.name);
-    swap.hidden = reverse() < 0 || from.code === to.code;
-    translate();
+  /** The opposite direction, in the same model if it has one. */
+  function reverse() {
+    const { model, from, to } = chosen();
+    const opposite = ways.filter((way) => way.from.code === to.code && way.to.code === from.code && from.code !== to.code);
+    return opposite.find((way) => way.model === model) ?? opposite[0];
   }
 
+  const translate = caller({
+    place: part,
+    controls: () => elements,
+    route: "translate",
+    request: () => ({ text: text.value, model: chosen().model.name, target: chosen().to.code }),
+    show(answer) {
+      const sentences = answer?.sentences ?? [];
+      if (answer) Object.assign(translation, written(chosen().to, answer.text));
+      fill(translation, answer && isolated(answer.text, translation.dir));
+      Object.assign(copy, { hidden: !answer?.text, textContent: "Copy" });
+      fill(
+        part.querySelector(".notice"),
+        answer?.familiarity < 0.5 && sentences.length > 0 &&
+          `These are mostly words that this model never saw: expect a poor translation. ${chosen().model.note} `,
+        answer?.text.trim() && !sentences.length && `This is in ${chosen().to.name} already, so it is left as it is.`,
+        answer?.sentence_count > sentences.length && `Only the first ${sentences.length} sentences are shown word by word.`,
+      );
+      fill(part.querySelector(".result"), sentences.map((sentence) => sentenceCard(sentence, chosen(), menu.value)));
+    },
+  });
+
+  function refresh() {
+    const [count, most] = [[...text.value].length, catalogue.max_characters];
+    fill(part.querySelector(".count"), `${count.toLocaleString("en")} / ${most.toLocaleString("en")}`);
+    text.setCustomValidity(count > most ? `It is over the limit of ${most.toLocaleString("en")} characters. Shorten it.` : "");
+    swap.hidden = !(chosen() && reverse());
+    if (!chosen()) return; // a link named a model that is not here
+    const { from, to } = chosen();
+    const dir = directionOf(text.value, from.direction);
+    Object.assign(text, { dir, lang: (dir !== from.direction && dir === to.direction ? to : from).code });
+    fill(part.querySelector(".into"), to.code === "und" ? "Translation" : to.name);
+  }
+
+  const { submit } = addressed(part, translate, refresh);
   let timer;
   text.addEventListener("input", () => {
+    refresh();
     clearTimeout(timer);
-    timer = setTimeout(translate, TYPING_PAUSE);
+    timer = setTimeout(submit, TYPING_PAUSE, "replaceState");
   });
-  menu.addEventListener("change", turn);
+  menu.addEventListener("change", () => {
+    refresh();
+    submit();
+  });
   swap.addEventListener("click", () => {
-    menu.selectedIndex = reverse();
-    text.value = translation.value;
-    turn();
+    menu.selectedIndex = ways.indexOf(reverse());
+    text.value = translation.value || text.value;
+    menu.dispatchEvent(new Event("change"));
   });
-  turn();
+  copy.addEventListener("click", async () => {
+    getSelection().selectAllChildren(translation);
+    // A page from another machine has no clipboard API without HTTPS.
+    await (navigator.clipboard?.writeText(translation.value) ?? document.execCommand("copy"));
+    fill(copy, "Copied");
+  });
 }
 
-function sentenceCard(versions, way, showSearch) {
+function sentenceCard({ search, alternatives: versions }, way, wayName) {
   const [words, map] = [h("div.aligned"), h("div.scroller")];
   const choices = versions.map((version) =>
-    h("button.row", {}, h("span.text", written(way.to), version.text), h("span.figure", {}, signed(version.score, 3))),
+    h("button.row", {}, prose("span.text", way.to, version.text), h("span.figure", {}, signed(version.score, 3))),
   );
   const choose = (rank) => {
     press(choices, choices[rank]);
@@ -71,20 +102,19 @@ function sentenceCard(versions, way, showSearch) {
       h("h2", {}, "Alternatives"),
       h("p.hint", {}, "The beam's best paths, by log-probability over length penalty."),
       h("div.alternatives", {}, choices),
-      h("button.link", { onclick: () => showSearch(way, source.join(" ")) }, "See the search as a tree →")));
+      h("a.link", { href: address("beam", { way: wayName, ...search }) }, "See the search as a tree →")));
 }
 
 function showAlignment({ text, alignment }, way, words, map) {
   const { source, output, confidence, attention } = alignment;
-  const sources = source.map((word) => h("span.word.source", {}, h("bdi", {}, word), h("small")));
+  const sources = source.map((word) => h("span.word.source", {}, phrase(word), h("small")));
   const outputs = output.map((word, i) =>
-    h(`button.word.${sureness(confidence[i])}`, { onpointerenter: () => choose(i) },
-      h("bdi", {}, word), h("small", {}, percent(confidence[i]))),
+    h(`button.word.${sureness(confidence[i])}`, {}, phrase(word), h("small", {}, percent(confidence[i]))),
   );
   const most = Math.max(...(attention ?? []).map((weights) => Math.max(...weights)));
   const rows = (attention ?? []).map((weights, i) =>
-    h("tr", { onpointerenter: () => choose(i) },
-      h("th", { scope: "row" }, h("bdi", {}, output[i])),
+    h("tr", { onclick: () => choose(i) },
+      h("th", { scope: "row" }, phrase(output[i])),
       weights.map((weight, j) => h("td", { "--weight": weight / most, title: `${source[j]}: ${percent(weight)}` }))),
   );
 
@@ -97,10 +127,10 @@ function showAlignment({ text, alignment }, way, words, map) {
     });
   }
 
-  fill(words, h("div.words", written(way.to), outputs), h("div.words", written(way.from), sources),
-    output.join(" ") !== text && h("p.hint.story", {}, "These are the model's own words, before markup, names and numbers were put right."));
-  const heads = source.map((word) => h("th", { scope: "col" }, h("bdi", {}, word)));
-  fill(map, h("table.map", { dir: way.from.direction }, h("tr", {}, h("th"), heads), rows));
+  const sourceText = source.join(" ");
+  fill(words, h("div.words", written(way.to, text), outputs), h("div.words", written(way.from, sourceText), sources));
+  const heads = source.map((word) => h("th", { scope: "col" }, phrase(word)));
+  fill(map, h("table.map", { dir: written(way.from, sourceText).dir }, h("tr", {}, h("th"), heads), rows));
   roving(outputs, choose);
   choose(0);
 }
