@@ -1,4 +1,4 @@
-"""From a command line to a dataclass of options, and from those to a loaded model."""
+"""Parses a command line into a dataclass of options, and loads the model that they name."""
 
 import gc
 import os
@@ -24,9 +24,11 @@ T = TypeVar("T")
 
 _STYLE = tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone
 Switch = Annotated[bool, tyro.conf.FlagCreatePairsOff]
+"""A flag that is off by default, and so needs no --no- form."""
 
 
 def parse(options: type[T], arguments: list[str]) -> T:
+    """Parse a command line. A repeated flag is an error, since its last use would silently win."""
     for name, times in typed_options(arguments).items():
         require(
             times == 1 or name == "model", f"{flag(name)} is given twice. Give it once, with all its values."
@@ -35,19 +37,19 @@ def parse(options: type[T], arguments: list[str]) -> T:
 
 
 def typed_options(arguments: list[str]) -> Counter[str]:
-    """The options that were typed, as opposed to left at their defaults."""
+    """Count how often each option was typed. Those left at their defaults are absent."""
     flags = arguments[: arguments.index("--")] if "--" in arguments else arguments
     return Counter(word[2:].split("=")[0].replace("-", "_") for word in flags if word.startswith("--"))
 
 
 def utf8(text: str) -> str:
-    """Under an ASCII locale, Python leaves an argument's UTF-8 bytes undecoded."""
+    """Decode an argument as UTF-8, which Python does not do under an ASCII locale."""
     return os.fsencode(text).decode(errors="replace") if sys.getfilesystemencoding() == "ascii" else text
 
 
 @contextmanager
 def quick_imports() -> Iterator[None]:
-    """Importing torch makes many lasting objects, which the garbage collector would scan again and again."""
+    """Pause the garbage collector, which would scan the many objects that torch creates again and again."""
     gc.disable()
     try:
         yield
@@ -58,6 +60,8 @@ def quick_imports() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class ModelOptions:
+    """The options of every command that runs a trained model."""
+
     model: tyro.conf.UseAppendAction[tuple[str, ...]] = ()
     """A run's folder; by default the newest under checkpoints/. Several make an ensemble."""
     amateur: str | None = None
@@ -70,6 +74,7 @@ class ModelOptions:
     runtime: RuntimeConfig = RuntimeConfig()
 
     def load(self, kind: "Kind") -> Any:
+        """Load the model, or by default the newest of this kind, and say which it is."""
         with quick_imports():
             from seq2seq.checkpoint import ModelInfo, newest_model
             from seq2seq.inference.loading import load

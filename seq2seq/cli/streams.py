@@ -1,4 +1,4 @@
-"""Lines in and lines out: arguments, files, pipes and terminals."""
+"""Reads a command's lines in chunks and writes its outputs, for files, pipes and terminals."""
 
 import json
 import os
@@ -24,6 +24,7 @@ _PAUSE = 0.02  # seconds of silence after which the lines that have come are ans
 
 
 def standard_input(encoding: str) -> Iterator[list[str]]:
+    """Read standard input in chunks, or line by line with a prompt if it is a terminal."""
     # A reader of our own, since Python cannot exit while a thread is blocked on sys.stdin.
     lines = read_stream(os.fdopen(sys.stdin.fileno(), "rb", closefd=False), encoding)
     return _prompted(lines) if sys.stdin.isatty() else chunks(lines)
@@ -37,7 +38,7 @@ def _prompted(lines: Iterator[str]) -> Iterator[list[str]]:
 
 
 def chunks(lines: Iterable[str]) -> Iterator[list[str]]:
-    """As many lines as are ready, up to a limit: a file goes in big batches, and a pipe never waits."""
+    """Group the lines that are ready, up to a limit: a file goes in big batches, and a pipe never waits."""
     arrivals: queue.Queue[str | Exception] = queue.Queue(maxsize=256)
 
     def read() -> None:
@@ -72,7 +73,7 @@ def chunks(lines: Iterable[str]) -> Iterator[list[str]]:
 
 @contextmanager
 def destination(output: str | None, inputs: Iterable[str | None]) -> Iterator[IO[bytes]]:
-    """Standard output, or a file that appears only when it is complete."""
+    """Open standard output, or a file that appears only when it is complete and is none of the `inputs`."""
     if output is None:
         yield sys.stdout.buffer
         return
@@ -107,12 +108,12 @@ def write_outputs(
                 write("\n")
         else:
             results = zip(chunk, outputs_of(chunk, config, first_line=done), strict=True)
-            write("".join(_json(*result) if as_json else _plain(result[1], config) for result in results))
+            write("".join(_json(line, own) if as_json else _plain(own, config) for line, own in results))
         done += len(chunk)
 
 
 def _plain(outputs: list["Output"], config: DecodingConfig) -> str:
-    """Every input gets the same number of lines, so that the output stays aligned."""
+    """One line for each output, padded with blank lines so that the output stays aligned with the input."""
     return "".join(output.text + "\n" for output in outputs) + "\n" * (config.outputs - len(outputs))
 
 
@@ -121,6 +122,7 @@ def _json(line: str, outputs: list["Output"]) -> str:
 
 
 def record(output: "Output") -> dict[str, Any]:
+    """An output as a JSON object, without the fields that do not apply to it."""
     return {name: value for name, value in asdict(output).items() if value is not None}
 
 

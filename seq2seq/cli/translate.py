@@ -1,4 +1,4 @@
-"""The translate command."""
+"""The translate command, for lines of text and for documents."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass

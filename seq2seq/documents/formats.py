@@ -101,10 +101,12 @@ def translate_srt(source: str, translate: Translate, language: Language | None =
     import srt
 
     source = source.replace("\r\n", "\n")
-    try:
-        cues = [cue.content for cue in srt.parse(source)] if source.strip() else []
-    except srt.SRTParseError as error:
-        raise UserError(f"this is not a subtitle: {error.unmatched_content[:60]!r}.") from None
+    # The parser takes all that follows a cue for its text, but is very slow to search for the first.
+    beginning = source.lstrip()[:200]
+    require(
+        not beginning or srt.SRT_REGEX.match(beginning + "\n"), f"this is not a subtitle: {beginning[:60]!r}."
+    )
+    cues = [cue.content for cue in srt.parse(source.strip())]
     writer = Writer(translate, lambda text: text.replace("-->", "→"))
     written, done = [], 0
     for cue in filter(has_words, cues):

@@ -33,7 +33,9 @@ _SPECIAL = re.compile(
     r"|[\\*`\[\]|~]|\$(?!\d)|<(?=\S)|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|(?<!\S)#(?=#*(?!\S))"
 )
 _STARTS_BLOCK = re.compile(r"^( ?\d{1,9}(?=[.)](?!\S))| ?(?=>|[-+=]+(?!\S)))")
-_FRONT_MATTER_PROSE = re.compile(r"""^((?:title|description): +)(["']?)(\w[^"#\\\n]*)\2$(?!\n\s)""", re.M)
+_FRONT_MATTER_PROSE = re.compile(
+    r"""^((?:title|description): +)(["']?)(\w[^"#\\\n]*)\2\r?$(?!\n[ \t])""", re.M
+)
 
 
 class _Event(NamedTuple):
@@ -129,7 +131,7 @@ def _front_matter(written: str, translate: Translate) -> str:
     """With the title and description translated, where they are one simple line of YAML."""
 
     def translated(field: re.Match[str]) -> str:
-        key, quote, text = field.groups()
+        key, quote, text = field[1], field[2], field[3].strip()
         if not has_words(text) or (quote and quote in text) or (translation := translate(text)) == text:
             return field[0]
         return key + json.dumps(translation, ensure_ascii=False)  # which YAML reads as a string
