@@ -177,12 +177,12 @@ def gradient_by_distance(
 
 def _gradient_chart(norms: Mapping[int, float]) -> Image.Image:
     """A bar for each distance. The log scale is always the same, so that runs and steps can be compared."""
-    left, top, bar, decade, highest, lowest = 56, 36, 15, 22, 2, -10  # pixels, and then powers of ten
+    left, top, bar, decade, highest, lowest = 44, 30, 8, 16, 2, -10  # pixels, and then powers of ten
     right, bottom = left + bar * max(_CURVE_DISTANCES), top + decade * (highest - lowest)
-    picture = Image.new("RGB", (right + 12, bottom + 48), "white")
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(16)
+    picture = Image.new("RGB", (right + 8, bottom + 40), "white")
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(13)
     draw.text((left, 4), "Norm of d loss / d state", "black", font)
-    draw.text((left, bottom + 24), "Steps back in time", "black", font)
+    draw.text((left, bottom + 20), "Steps back in time", "black", font)
     for power in range(lowest, highest + 1, 2):
         y = bottom - decade * (power - lowest)
         draw.line((left, y, right, y), "lightgray")
