@@ -131,13 +131,14 @@ async def _translations(
     return table
 
 
-def _versions(document: Document[str], table: dict[str, list[str]]) -> list[str]:
+async def _versions(document: Document[str], table: dict[str, list[str]]) -> list[str]:
     """A document's distinct translations, best first. The nth has each text's nth, or else its last."""
     choices = [table.get(text, [text]) for text in document.texts]
-    ranks = range(max(map(len, choices), default=1))
-    return list(
-        dict.fromkeys(document.filled(each[min(n, len(each) - 1)] for each in choices) for n in ranks)
-    )
+    versions = []
+    for rank in range(max(map(len, choices), default=1)):
+        versions.append(document.filled(each[min(rank, len(each) - 1)] for each in choices))
+        await asyncio.sleep(0)  # there may be thousands, and other requests must get in between
+    return list(dict.fromkeys(versions))
 
 
 @router.post("/translate", openapi_extra=_body_schema(TranslateBody))
@@ -153,10 +154,7 @@ async def translate(request: Request, service: Served) -> Translated:
     if not translator:
         translator = service.translator(" ".join(prose), body.source, body.target)
         table = await _translations(service, translator, texts, body)
-    versions = []
-    for document in documents:
-        versions.append(_versions(document, table))
-        await asyncio.sleep(0)  # a list can hold thousands, and other requests must get in between
+    versions = [await _versions(document, table) for document in documents]
 
     def shaped(values: list[Any]) -> Any:
         return values[0] if isinstance(body.q, str) else values
