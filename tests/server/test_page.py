@@ -259,7 +259,7 @@ def test_changing_the_model_during_a_search_shows_only_the_new_ones(visit, other
     with paused():
         submit(page, "Sentence or prompt", "Ali")
         page.get_by_role("combobox", name="Model").select_option("urdu:ur")
-        expect(page.locator("#beam .result")).to_be_hidden()
+        assert page.locator("#beam .result").is_hidden()  # at once, not when the page tires of waiting
     expected = others.models["urdu"].generate("Ali", beam=5, max_tokens=20)
     expect(page.locator(".finishers .chosen .text")).to_have_text(expected)
     expect(page.locator("#beam .scroller")).to_have_css("direction", "rtl")
@@ -334,7 +334,7 @@ def test_an_urdu_language_model_replaces_the_last_ones_results(visit, others):
     expect(texts).to_have_count(2)
     with paused():
         page.get_by_role("combobox", name="Model").select_option("urdu")
-        expect(texts).to_have_count(0)
+        assert texts.count() == 0
     expect(texts.first).to_have_text(others.models["urdu"].generate("", seed=3, max_tokens=40))
     expect(texts.first).to_have_css("direction", "rtl")
     tokens = texts.first.locator(".token")
