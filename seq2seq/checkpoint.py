@@ -3,7 +3,7 @@
 import copy
 import json
 import zlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -23,6 +23,7 @@ from seq2seq.options import check_fields, number
 
 FORMAT = 3
 INFO_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
+HISTORY_FILE = "run-history.json"
 CHECKPOINTS = Path("checkpoints")
 REPLACEMENT, READY_FILE = "replacement.partial", ".ready"
 """The subfolder in which --overwrite trains, and the mark that its run is moving into the old one's place."""
@@ -106,6 +107,8 @@ class SavedModel:
     """How these weights did in validation."""
     threads: int | None = None
     """CPU threads for each call, if the caller chose them."""
+    history: list[dict[str, float]] = field(default_factory=list)
+    """What its run logged."""
 
     @staticmethod
     def untrained(info: ModelInfo, tokenizer: Tokenizer, classes: Classes | None = None) -> "SavedModel":
@@ -129,7 +132,7 @@ class SavedModel:
             model.network.load_state_dict(weights)
         except RuntimeError:
             raise damaged(folder) from None
-        model.scores = scores
+        model.scores, model.history = scores, read_history(folder)
         return model
 
     def save_weights(self, folder: Path) -> None:
@@ -138,6 +141,14 @@ class SavedModel:
     @cached_property
     def in_int8(self) -> Seq2Seq:
         return copy.deepcopy(self.network).quantised()
+
+
+def read_history(folder: Path) -> list[dict[str, float]]:
+    """A run's log. A model works without it, so a missing or damaged one counts as empty."""
+    try:
+        return [dict(row, step=int(row["step"])) for row in json.loads((folder / HISTORY_FILE).read_bytes())]
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:

@@ -66,6 +66,32 @@ class TextModel:
         self.device = members[0].network.embedding.weight.device
         self._writes_unknown = self.tokenizer.kind == "word"
 
+    def __repr__(self) -> str:
+        network, tokenizer = self.network, self.tokenizer
+        languages = " to ".join(filter(None, (tokenizer.source_lang, tokenizer.target_lang)))
+        attention = network.decoder.attention
+        parts = [
+            languages if network.encoder else tokenizer.target_lang,
+            network.cell.__name__,
+            network.encoder and (type(attention).__name__ if attention else "no attention"),
+            f"{sum(weights.numel() for weights in network.parameters()):,} weights",
+            f"{tokenizer.size:,} {tokenizer.kind} tokens",
+            len(self.members) > 1 and f"the first of an ensemble of {len(self.members)}",
+            self.amateur and "with an amateur",
+            f"{self.precision} on {self.device}",
+        ]
+        return f"<{type(self).__name__}: {', '.join(str(part) for part in parts if part)}>"
+
+    @property
+    def network(self) -> Seq2Seq:
+        """The nn.Module; of an ensemble, the first. int8 decoding uses a copy, made at its first use."""
+        return self.members[0].network
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        """A dict for each step that the model's run logged. Empty if only the model's files were copied."""
+        return self.members[0].history
+
     def method(self, **options: Any) -> DecodingConfig:
         """The whole decoding method that some options stand for."""
         refuse_unknown(options, DecodingConfig)

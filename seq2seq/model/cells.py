@@ -59,7 +59,7 @@ class Cell(nn.Module):
 
     def forward(self, x: Steps, state: CellState) -> tuple[Steps, CellState]:
         # One step gains nothing from fusing, and int8 weights cannot be fused.
-        if len(x) == 1 or not isinstance(self.recurrent, nn.Linear) or not self.is_fused():
+        if len(x) == 1 or not isinstance(self.input, nn.Linear) or not self.is_fused():
             return self.stepwise(x, state)
         outputs, *last = self.fused(x.to(compute_dtype(x)), state)
         return outputs, tuple(last)

@@ -97,8 +97,8 @@ class WeightDropout(Dropout):
         return self(features)
 
     def run(self, cell: nn.Module, x: Steps, state: CellState) -> tuple[Steps, CellState]:
-        if not self.is_on:
+        weight = dict(cell.named_parameters()).get("recurrent.weight") if self.is_on else None
+        if weight is None:  # a user's own cell need not have one
             return cell(x, state)
-        weight = cell.get_parameter("recurrent.weight")
         dropped = weight * self.mask(weight.shape, self.rate, weight)
         return functional_call(cell, {"recurrent.weight": dropped}, (x, state))

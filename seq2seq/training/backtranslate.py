@@ -11,7 +11,7 @@ from dataclasses import fields, replace
 from itertools import islice
 from pathlib import Path
 
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
 from seq2seq.checkpoint import damaged
 from seq2seq.data.dataset import in_batches

@@ -49,7 +49,7 @@ def initial_model(
             verbatim=old.verbatim or info.verbatim,
             both_directions=both,
         )
-        return replace(pretrained, info=info, scores={})
+        return replace(pretrained, info=info, scores={}, history=[])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.training.seed)
         model = SavedModel.untrained(info, corpus.tokenizer, classes)

@@ -99,7 +99,12 @@ def _train_in_stages(command: Arguments, started: float) -> Trainer | None:
         started = min(CLOCK.now(), started + 60 * (first.config.training.minutes or float("inf")))
         if not backtranslate.is_translated(folder):
             say(f"Stage 2 of 3: back-translating into {folder.synthetic[0]}")
-            backtranslate.translate(command, config.training)
+            try:
+                backtranslate.translate(command, config.training)
+            except KeyboardInterrupt:
+                with suppress(OSError):  # the terminal may be gone
+                    say(f"Stage 1 is saved. Go on with: {_resume_command(command)}")
+                raise
     say("Stage 3 of 3: the final model, on the real and the synthetic pairs")
     pretrained = SavedModel.load(folder.first_stage.path, command.classes)
     if not (command.launch.init_from or command.launch.tokenizer_from):  # those write more than these pairs
@@ -312,10 +317,9 @@ def _introduce(trainer: Trainer) -> None:
 
 def _explain_stop(trainer: Trainer, command: Arguments) -> None:
     folder = command.folder
-    resume = _command("train", command, "--resume", "--out", str(folder.out))
-    if distributed.world_size() > 1:
-        resume = "the same torchrun command, and --resume"
-    say(f"Saved at step {trainer.progress.step:,}. Go on with: {resume}")
+    say(f"Saved at step {trainer.progress.step:,}. Go on with: {_resume_command(command)}")
+    classes = "".join(f", {option}={own.__name__}" for option, own in command.classes.items())
+    say(f"In Python, the model so far is: seq2seq.load({str(trainer.folder.path)!r}{classes})")
     if folder.path != folder.out and folder.can_resume:
         say(f"{folder.out} keeps its old model until this run ends. Until then the run is in {folder.path}.")
 
@@ -330,6 +334,12 @@ def _conclude(trainer: Trainer, arguments: Arguments) -> None:
     example = trainer.corpus.valid_sources[:1]
     command = _command("translate" if example else "generate", arguments, "--model", folder, *example)
     print(f"Next: {command}\n      tensorboard --logdir {_quoted([folder])}")
+
+
+def _resume_command(command: Arguments) -> str:
+    if distributed.world_size() > 1:
+        return "the same torchrun command, and --resume"
+    return _command("train", command, "--resume", "--out", str(command.folder.out))
 
 
 def _command(name: str, arguments: Arguments, *words: str) -> str:

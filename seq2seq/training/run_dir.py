@@ -15,6 +15,7 @@ from torch import Tensor
 
 from seq2seq.checkpoint import (
     CHECKPOINTS,
+    HISTORY_FILE,
     INFO_FILE,
     READY_FILE,
     REPLACEMENT,
@@ -100,7 +101,7 @@ class RunFolder:
 
     def _training_files(self) -> list[Path]:
         """What a run writes beside its model."""
-        paths = [self.path / RUN_FILE, self.path / PLAN_FILE, *self._checkpoints()]
+        paths = [self.path / name for name in (RUN_FILE, PLAN_FILE, HISTORY_FILE)] + self._checkpoints()
         return [
             *paths,
             *self.events.glob("events.out.tfevents.*"),
@@ -128,7 +129,7 @@ class RunFolder:
 
     def _delete_drafts(self) -> None:
         """Delete what a killed run was writing."""
-        names = RUN_FILE, PLAN_FILE, *_MODEL_FILES, *SYNTHETIC_FILES, *PROJECTOR_FILES
+        names = RUN_FILE, PLAN_FILE, HISTORY_FILE, *_MODEL_FILES, *SYNTHETIC_FILES, *PROJECTOR_FILES
         for name in (*names, "checkpoint-*.safetensors", "events.out.tfevents.*"):
             for folder in (self.path, self.events):
                 _delete(folder.glob(f".{name}.[0-9]*{DRAFT_SUFFIX}"))

@@ -77,6 +77,10 @@ class Board:
             self._add_scalars("weight_norm", _by_module(network, weight_norms), step)
             self._add_scalars("weight_gradient_norm", _by_module(network, gradient_norms), step)
 
+    def sampled(self, step: int, loss: float) -> None:
+        """Log the loss on the first lines of the validation set."""
+        self._add_scalars("valid", {"quick_loss": loss}, step)
+
     def validated(
         self, step: int, scores: Mapping[str, float], best: Mapping[str, float], pages: Pages
     ) -> None:

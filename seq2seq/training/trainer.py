@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
-from seq2seq.checkpoint import SavedModel, damaged
+from seq2seq.checkpoint import HISTORY_FILE, SavedModel, damaged, read_history
 from seq2seq.data.batching import Batches, Examples
 from seq2seq.data.dataset import PreparedCorpus
 from seq2seq.errors import require, say
 from seq2seq.evaluation.metrics import perplexity
+from seq2seq.files import write_json
 from seq2seq.kernels.device import autocast
 from seq2seq.kernels.graphs import Graphed
 from seq2seq.model.seq2seq import Carried, Seq2Seq
@@ -33,6 +34,7 @@ from seq2seq.training.validate import Validation, Validator, describe
 from seq2seq.types import Batch
 
 _LOG_EVERY = 10  # steps; reading the loss makes a GPU wait
+_QUICK_LOSS_EVERY = 50  # steps
 _CHECKPOINT_EVERY = 300  # seconds, where validations are further apart than that
 _MOST_SKIPPED = 20  # updates in a row
 _SAMPLING_RAMP = 1000  # updates; an untrained model's own tokens are only noise
@@ -56,7 +58,7 @@ class Trainer:
         self.device = self.network.embedding.weight.device
         self.batches = self._batches_of(corpus.train)
         self.schedule = Schedule(config, self.batches.tokens)
-        self.validator = Validator(model, corpus, config.precision)
+        self.validator = Validator(model, corpus, config.precision, self.batches.batch_tokens)
         distributed.broadcast_weights(self.network)
         self.optimizer = Optimizer(self.network, config)
         self.random = self.network.dropout.generator = torch.Generator(self.device)
@@ -193,11 +195,17 @@ class Trainer:
         loss = sum(distributed.all_gather(torch.stack(losses).sum().item())) / tokens
         if self.monitor:
             self.monitor.trained(loss, scalars, self.optimizer.gradient_norms)
+            if self.progress.step % _QUICK_LOSS_EVERY == 0:  # only for the curve: it decides nothing
+                self.network.eval()
+                self.monitor.sampled(self.validator.quick_loss())
+                self.network.train()
 
     def validate(self) -> None:
         """Score the weights, keep them if they are the best so far, and save a checkpoint."""
         progress, began = self.progress, self.progress.seconds
+        self.network.eval()
         result = on_main(self.validator)
+        self.network.train()
         if self.schedule.record(progress, result.scores, self.validator.metric):
             progress.samples, self.model.scores = result.samples.lines, result.scores
             self._save_weights()
@@ -219,6 +227,7 @@ class Trainer:
         groups = {"weights": self.network.state_dict(), "optimizer": self.optimizer.state()}
         groups |= {f"carried{part}": own for part, own in enumerate(parts)}
         tensors = {f"{group}/{name}": t for group, own in groups.items() for name, t in own.items()}
+        on_main(write_json, self.folder.path / HISTORY_FILE, self.model.history)
         on_main(self.folder.save_checkpoint, self.progress.step, (tensors, asdict(self.progress)))
         self.saved_at = self.progress.seconds
 
@@ -237,6 +246,8 @@ class Trainer:
                 self.carried[index] = tuple(own[str(i)].to(self.device).unbind() for i in range(len(own)))
         except (RuntimeError, LookupError, TypeError, ValueError):
             raise damaged(self.folder.path) from None
+        history = on_main(read_history, self.folder.path)
+        self.model.history = [row for row in history if row["step"] <= self.progress.step]
 
 
 @torch.no_grad()
@@ -260,18 +271,20 @@ def with_own_tokens(network: Seq2Seq, batch: Batch, carried: Carried, rate: floa
 
 
 class Monitor:
-    """The progress bar and TensorBoard. A write to a closed terminal fails, and must not stop the run."""
+    """The progress bar, TensorBoard and the history. A write to a closed terminal must not stop the run."""
 
     def __init__(self, trainer: Trainer) -> None:
         self.progress, self.schedule, has_budget = trainer.progress, trainer.schedule, trainer.config.budget
+        self.history = trainer.model.history
         options, data = trainer.folder.load_record()
         valid = trainer.validator.sources, trainer.validator.targets
         self.board = Board(trainer.folder.events, trainer.model, self.progress.step, options | data, valid)
+        is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
         self.bar = tqdm(
             total=1.0 if has_budget else None,
             initial=min(1.0, self.schedule.spent(self.progress)),
             bar_format="{l_bar}{bar}| {remaining} left{postfix}" if has_budget else "{elapsed}{postfix}",
-            mininterval=0.5 if sys.stderr.isatty() else 30,  # a log file needs few lines
+            mininterval=0.5 if is_watched else 30,  # a log file needs few lines
             miniters=0,
             dynamic_ncols=True,
         )
@@ -282,6 +295,7 @@ class Monitor:
         speed = (progress.tokens - self.since[1]) / (now - self.since[0])
         self.since = now, progress.tokens
         scalars |= {"loss": loss, "perplexity": perplexity(loss), "tokens_per_second": speed}
+        self._record(scalars)
         self.board.trained(progress.step, scalars, gradient_norms)
         self.bar.set_postfix_str(
             f"step {progress.step:,}, loss {loss:.2f}, {speed:,.0f} tokens/s", refresh=False
@@ -289,15 +303,31 @@ class Monitor:
         with suppress(OSError):
             self.bar.update(min(self.schedule.spent(progress), 1.0) - self.bar.n)
 
+    def sampled(self, loss: float | None) -> None:
+        if loss is not None:
+            self._record({"valid_quick_loss": loss})
+            self.board.sampled(self.progress.step, loss)
+
     def validated(self, result: Validation) -> None:
         progress = self.progress
+        self._record({f"valid_{name}": score for name, score in result.scores.items()})
         self.board.validated(progress.step, result.scores, progress.best, result.samples.pages)
         where = f"epoch {progress.epoch + 1}" if progress.step else "before training"
         with suppress(OSError):
             self.bar.write(f"Step {progress.step:,}, {where}: {describe(result.scores)}", sys.stderr)
         self.since = time.perf_counter(), progress.tokens
 
+    def _record(self, values: dict[str, float]) -> None:
+        progress = self.progress
+        if not self.history or self.history[-1]["step"] != progress.step:
+            self.history.append(
+                {"step": progress.step, "epoch": progress.epoch + 1, "seconds": progress.seconds}
+            )
+        self.history[-1] |= values
+
     def close(self) -> None:
+        if self.progress.finished:  # a notebook shows a bar that is not full as a failure
+            self.bar.n = 1.0
         with suppress(OSError):
             self.bar.close()
         self.board.close()

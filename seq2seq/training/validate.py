@@ -17,6 +17,7 @@ from seq2seq.training.tensorboard import Samples
 
 MOST_TOKENS = 60_000
 """Of a larger validation set, only the beginning is used."""
+_MOST_QUICK_TOKENS = 4000
 _FEWEST_FOR_CHRF, _MOST_TRANSLATED = 100, 500
 
 
@@ -26,11 +27,13 @@ class Validation(NamedTuple):
 
 
 class Validator:
-    """A two-way model is also scored on the same pairs turned round, and its directions count alike."""
+    """A two-way model is also scored on the same pairs turned round, and its directions count alike.
 
-    def __init__(self, model: SavedModel, corpus: PreparedCorpus, precision: str) -> None:
-        self.network, self.precision = model.network, precision
-        self.model = text_model([model], None, "float32")
+    The caller puts the network in eval mode.
+    """
+
+    def __init__(self, model: SavedModel, corpus: PreparedCorpus, precision: str, batch_tokens: int) -> None:
+        self.model, self.precision = text_model([model], None, "float32"), precision
         count = max(1, int(corpus.valid.target.offsets.searchsorted(MOST_TOKENS)) - 1)
         self.sources, self.targets = corpus.valid_sources[:count], corpus.valid_targets[:count]
         self.metric = "chrf" if len(self.sources) >= _FEWEST_FOR_CHRF else "loss"
@@ -44,22 +47,32 @@ class Validator:
                 for way, (sources, targets) in zip(self.model.directions, (sides, sides[::-1]), strict=False)
             ]
             self.examples += [self._reversed(reverse) for reverse in self.model.directions[1:]]
+        tokens = min(2 * batch_tokens, _MOST_QUICK_TOKENS) // len(self.examples)
+        few = min(count, int(corpus.valid.target.offsets.searchsorted(tokens)) - 1)
+        self.quick_examples = [examples.first(few) for examples in self.examples if few > 0]
+
+    def quick_loss(self) -> float | None:
+        """The loss on the set's first lines, at about the cost of one update. None if they are too long."""
+        nats, tokens = self._cross_entropy(self.quick_examples)
+        return nats / tokens if tokens else None
 
     def __call__(self) -> Validation:
-        self.network.eval()
         model, samples = self.model, Samples()
-        with autocast(model.device, self.precision):
-            log_probs = [own for examples in self.examples for own in model.forced_log_probs(examples)]
-        nats = -float(sum(own.sum() for own in log_probs))
-        loss = nats / sum(map(len, log_probs))
+        nats, tokens = self._cross_entropy(self.examples)
+        loss = nats / tokens
         scores = {"loss": loss, "perplexity": perplexity(loss)}
         if isinstance(model, Translator):
             scores |= self._translation_scores(model.directions, samples)
         else:
             scores |= text_scores(model, self.targets, nats)
             samples.add_writing(model, self.targets)
-        self.network.train()
         return Validation(scores, samples)
+
+    def _cross_entropy(self, directions: list[Examples]) -> tuple[float, int]:
+        """The summed loss in nats, and the number of tokens."""
+        with autocast(self.model.device, self.precision):
+            log_probs = [own for examples in directions for own in self.model.forced_log_probs(examples)]
+        return -float(sum(own.sum() for own in log_probs)), sum(map(len, log_probs))
 
     def _reversed(self, reverse: Translator) -> Examples:
         sources = [[*reverse.tag, *row] for row in reverse.tokenizer.encode_source(self.targets)]

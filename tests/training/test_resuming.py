@@ -237,6 +237,15 @@ def test_two_processes_and_accumulation_each_equal_one_doubled_batch(toy, comman
         assert_same_updates(tmp_path / name, tmp_path / "doubled")
 
 
+@posix
+def test_two_processes_fine_tune_a_model_with_an_own_cell(toy, command, tmp_path):
+    (tmp_path / "own.py").write_text("from seq2seq.model.cells import GRU\nclass Own(GRU): pass\n")
+    options = toy | {"cell": f"{tmp_path / 'own.py'}:Own", "steps": 2}
+    seq2seq.train(**options, out=tmp_path / "first")
+    process = two_processes(command, **options, init_from=tmp_path / "first", out=tmp_path / "run")
+    assert "own.py:Own --model" in process.communicate(timeout=120)[0] and process.returncode == 0
+
+
 @pytest.mark.parametrize("corpus", ["toy", "toy_text"])
 def test_parts_that_get_no_rows_add_nothing(corpus, request, tmp_path):
     options = request.getfixturevalue(corpus) | {"steps": 3, "learning_rate": 0.001}

@@ -86,6 +86,7 @@ def old_run(toy, tmp_path_factory):
         "tokenizer.json",
         "tokenizer.model",
         "model.json",
+        "run-history.json",
         "checkpoint-1000.safetensors",
         "tensorboard/events.out.tfevents.1.host",
         "tensorboard/projector_config.pbtxt",
