@@ -13,8 +13,10 @@ import regex
 import uharfbuzz as hb
 from PIL import Image
 
-from seq2seq.errors import require
-from seq2seq.inference.inspect import Alignment
+from seq2seq.decoding.config import DecodingConfig
+from seq2seq.errors import require, say
+from seq2seq.inference.inspect import Alignment, alignment
+from seq2seq.inference.translator import Translator
 
 LINE_HEIGHT, _FONT_SIZE, _BASELINE, _MARGIN, _WIDEST_LABEL = 36, 20, 12, 6, 150  # pixels
 _UNITS = 64  # HarfBuzz's positions are whole numbers, so they count parts of a pixel
@@ -32,6 +34,16 @@ _LEFT_TO_RIGHT_RUN = regex.compile(r"([\p{Latin}\d](?:\P{Arabic}*[\p{Latin}\d])?
 def runs_right_to_left(text: str) -> bool:
     """Whether most of its letters run right to left. The first may belong to an English name."""
     return len(_RIGHT_TO_LEFT.findall(text)) > len(_LEFT_TO_RIGHT.findall(text))
+
+
+def plot_attention(translator: Translator, text: str, config: DecodingConfig) -> Image.Image:
+    """Translate one sentence, and draw its map."""
+    (sentences,) = translator.sentences([text], config)
+    require(len(sentences) == 1, f"A map shows one sentence, and this text has {len(sentences)}. Give one.")
+    aligned = alignment(translator, sentences[0])
+    if not (can_draw("".join(aligned.source)) and can_draw("".join(aligned.output))):
+        say("The map's fonts lack this script, so its words are boxes. `seq2seq serve` shows any script.")
+    return attention_map(aligned)
 
 
 def attention_map(aligned: Alignment, right_to_left: bool | None = None) -> Image.Image:

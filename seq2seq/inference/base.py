@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import fastchrf
 import numpy as np
@@ -91,6 +91,14 @@ class TextModel:
     def history(self) -> list[dict[str, float]]:
         """A dict for each step that the model's run logged. Empty if only the model's files were copied."""
         return self.members[0].history
+
+    def evaluate(
+        self, sources: Sequence[str], references: Sequence[str] | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """The scores that `evaluate --json` prints. A language model takes its lines alone."""
+        from seq2seq.evaluation.metrics import evaluate  # a layer above: translating does not need it
+
+        return evaluate(cast(Any, self), sources, references, **options)
 
     def method(self, **options: Any) -> DecodingConfig:
         """The whole decoding method that some options stand for."""

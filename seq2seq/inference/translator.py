@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import cycle, islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from seq2seq.data.text import has_loop, language_code
 from seq2seq.data.tokenizer import side_of
@@ -18,6 +18,9 @@ from seq2seq.inference.placeholders import Placeholders
 from seq2seq.inference.splitting import Splitter
 from seq2seq.inference.word_attention import word_attention
 from seq2seq.tokens import EOS, REVERSE_TAG
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 MAX_SCORED_TOKENS = 4096
 """A pair is scored whole, and attention's memory grows with the product of its two lengths."""
@@ -132,6 +135,12 @@ class Translator(TextModel):
                 "Split it into sentences.",
             )
         return self._scored(targets, ids)
+
+    def plot_attention(self, text: str, *, to: str | None = None, **options: Any) -> "Image":
+        """A picture of where each word of a sentence's translation looked. It has `save("map.png")`."""
+        from seq2seq.inference.attention_map import plot_attention  # it imports this module, and fonts
+
+        return plot_attention(self.direction_of(text, to), text, self.method(**options))
 
     def _streamed(
         self, request: Request, hidden: Placeholders, config: DecodingConfig, on_text: OnText

@@ -1,14 +1,21 @@
 """What a notebook needs: curves, pictures, and a model after an interrupt."""
 
+import json
 import re
 import signal
+from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 import torch
+from PIL import Image
 
 import seq2seq
 from seq2seq.training import trainer
 from seq2seq.training.trainer import Trainer
+
+ROOT = Path(__file__).parents[2]
 
 
 def column(model, name):
@@ -69,3 +76,33 @@ def test_a_model_says_what_it_is(translator_folder, writer_folder):
     assert f"<Translator: en to ur, LSTM, MultiHeadAttention, {weights:,} weights, " in repr(translator)
     assert repr(writer).startswith("<LanguageModel: en, LSTM, ") and "ttention" not in repr(writer)
     assert "ensemble of 2" in repr(seq2seq.load([writer_folder] * 2))
+
+
+def test_evaluate_gives_what_the_command_prints(translator_folder, toy, toy_pairs, script):
+    done = script("evaluate", model=translator_folder, source=toy["source"], target=toy["target"], json=True)
+    scores = seq2seq.load(translator_folder).evaluate(*zip(*toy_pairs, strict=True))
+    assert scores == pytest.approx(json.loads(done.stdout))
+
+
+def test_an_attention_map_can_be_saved(translator_folder, tmp_path):
+    model = seq2seq.load(translator_folder)
+    model.plot_attention("Ali buys rice.").save(tmp_path / "map.png")
+    with Image.open(tmp_path / "map.png") as picture:
+        assert any(blue > red + 30 for _, (red, _, blue) in picture.getcolors(10**6))
+    for text in ("", "Ali buys rice. The king eats fish."):
+        with pytest.raises(seq2seq.UserError, match="one sentence"):
+            model.plot_attention(text)
+
+
+def test_the_example_notebook_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    notebook = nbformat.read(ROOT / "docs/assignment.ipynb", 4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
+    tiny = {"steps": 2, "hidden_size": 8, "embedding_size": 8, "feedforward_size": 0, "init_range": 0.1}
+    parameters.source += f"\nOPTIONS = {tiny}"
+    nbclient.execute(notebook, cwd=tmp_path, timeout=300)
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in data for data in shown) == 3
+    assert sum("application/vnd.jupyter.widget-view+json" in data for data in shown) == 7  # progress bars
