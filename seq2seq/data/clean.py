@@ -192,6 +192,10 @@ def clean(
                 kept += 1
                 report.target_characters += len(target) * (corpus.split == "train")
                 yield Example(source, target, raw_source, raw_target)
+        for reason, lines in corpus.left_out.items():
+            tally.read += len(lines)
+            for line in lines:
+                tally.drop(reason, corpus.origin, line)
         if identical and kept:
             report.notes.append(
                 "Warning: an input's sources and targets are the same text, which teaches copying"

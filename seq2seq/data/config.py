@@ -20,9 +20,9 @@ class CorpusConfig:
     valid_target: tuple[str, ...] = ()
     """The translations of the validation sentences."""
     pairs: tuple[str, ...] = ()
-    """Tables of sentence pairs: TSV, CSV, JSON, JSON Lines, Parquet or xlsx."""
+    """Tables of pairs (TSV, CSV, JSON, JSONL, Parquet, xlsx) or translation memories (TMX, XLIFF, PO)."""
     valid_pairs: tuple[str, ...] = ()
-    """Tables of validation pairs."""
+    """Tables or translation memories of validation pairs."""
     text: tuple[str, ...] = ()
     """Text for a language model: files, folders of text files, or tables with a text column."""
     valid_text: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class CorpusConfig:
     both_directions: bool = False
     """Train one model to translate from the target language too."""
     source_lang: str | None = None
-    """The source language, such as en. By default, what file suffixes or column names say."""
+    """The source language, such as en. By default, what the files, their suffixes or their columns say."""
     target_lang: str | None = None
     """The target language, such as ur, or a language model's language."""
     source_column: str | None = None

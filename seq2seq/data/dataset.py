@@ -231,7 +231,8 @@ def _split(
         candidates = heapq.nlargest(_MAX_HELD_OUT, recorded, key=lambda e: zlib.crc32(e.source.encode()))
     else:  # the end of the text, so that a document's lines stay together
         candidates = list(deque(recorded, _MAX_HELD_OUT))
-    require(train.count, f"No text is left to train on in {', '.join(report.names)}. Check the contents.")
+    empty = f"No text is left to train on in {', '.join(report.names)}. Check the contents."
+    require(train.count, "\n".join([empty, *report.train.describe_drops(report.names)]))
 
     holding_out = not valid
     valid = valid or candidates[-max(1, round(train.count * _HELD_OUT_SHARE)) :]

@@ -1,7 +1,7 @@
 """Opens the inputs that a user names, as numbered rows of raw text."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from seq2seq.data import hub
 from seq2seq.data.config import CorpusConfig
 from seq2seq.data.lines import open_bytes, read_aligned, read_lines, suffix_of
+from seq2seq.data.memories import MEMORY_SUFFIXES, Memory
 from seq2seq.data.tables import TABLE_SUFFIXES, Table, candidate_tables, find_layout
 from seq2seq.data.text import known_language, language_code
-from seq2seq.errors import require
+from seq2seq.errors import require, say
 
 Row = tuple[int, str, str]
 """A line number, a source and a target. A language model's source is empty."""
@@ -26,7 +27,9 @@ class Corpus(NamedTuple):
     """What the input says its languages are: two for pairs, one for a language model."""
     evidence: str = "the file suffix"
     columns: str = ""
-    """For a table, which columns are read."""
+    """For a table, which columns are read; for a translation memory, which languages."""
+    left_out: Mapping[str, list[int]] = {}
+    """The lines of a memory's unfinished entries, by reason. It is filled as the rows are read."""
     split: str = "train"
     name: str = ""
     origin: int = 0
@@ -93,15 +96,19 @@ def open_inputs(inputs: list[Input], config: CorpusConfig, scratch: Path) -> Ite
 
 
 def read_rows(config: CorpusConfig) -> Iterator[Row]:
-    """Files' rows as training reads them, with nothing dropped or normalised. Data sets are not taken."""
+    """Files' rows as training reads them, before they are filtered or normalised. Data sets are not taken."""
     for given in list_inputs(config):
-        yield from _open_files(given, config).rows
+        corpus = _open_files(given, config)
+        yield from corpus.rows
+        if corpus.left_out:
+            counts = ", ".join(f"{len(lines):,} {reason}" for reason, lines in corpus.left_out.items())
+            say(f"Left out of {given.name}: {counts}.")
 
 
 def _open_files(given: Input, config: CorpusConfig) -> Corpus:
     if given.option != "source":
         return open_file(given.name, config, (2,) if given.option == "pairs" else (1,))
-    source, target = given.paths
+    source, target = map(_not_a_memory, given.paths)
     encodings = ("utf-8", None) if given.split == "synthetic" else (config.encoding, config.target_encoding)
     rows = ((number, *pair) for number, pair in enumerate(read_aligned(source, target, *encodings), 1))
     return Corpus(rows, tuple(known_language(suffix_of(path)) for path in given.paths))
@@ -109,10 +116,18 @@ def _open_files(given: Input, config: CorpusConfig) -> Corpus:
 
 def open_file(path: str, config: CorpusConfig, counts: tuple[int, ...] = (1,)) -> Corpus:
     """Open one file. `counts` says how many columns will do: two for pairs, one for text, or either."""
+    if 2 in counts and suffix_of(path) in MEMORY_SUFFIXES:
+        memory = Memory(path, config)
+        return Corpus(memory.rows(), memory.languages, "the file", str(memory), memory.left_out)
     if 1 not in counts or suffix_of(path) in TABLE_SUFFIXES:
         return _open_table(candidate_tables(path, config), config, counts)
-    rows = ((number, "", line) for number, line in enumerate(read_lines(path, config.encoding), 1))
-    return Corpus(rows, (known_language(suffix_of(path)),))
+    lines = enumerate(read_lines(_not_a_memory(path), config.encoding), 1)
+    return Corpus(((number, "", line) for number, line in lines), (known_language(suffix_of(path)),))
+
+
+def _not_a_memory(path: str) -> str:
+    require(suffix_of(path) not in MEMORY_SUFFIXES, f"{path} is a translation memory. Give it as --pairs.")
+    return path
 
 
 def _open_table(tables: list[Table], config: CorpusConfig, counts: tuple[int, ...]) -> Corpus:

@@ -5,8 +5,9 @@ A table that is still ambiguous is refused. Nothing is converted: NA, null and 0
 
 import csv
 import json
+import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
 from statistics import multimode
@@ -170,7 +171,7 @@ def from_records(name: str, records: Callable[[], Iterator[tuple[int, dict[str, 
     """Records as a table whose header has the first records' keys; nested ones read `translation.en`."""
 
     def rows() -> Iterator[Cells]:
-        flat = ((number, _flatten(record)) for number, record in records())
+        flat = ((number, flatten(record)) for number, record in records())
         first = list(islice(flat, _PREVIEW_ROWS))
         header = list(dict.fromkeys(key for _, record in first for key in record))
         yield 0, header
@@ -180,11 +181,12 @@ def from_records(name: str, records: Callable[[], Iterator[tuple[int, dict[str, 
     return Table(name, rows, keyed=True)
 
 
-def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, str]:
+def flatten(record: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    """A record's values as text, with nested keys joined by dots. Lists and bytes are left out."""
     flat: dict[str, str] = {}
     for key, value in record.items():
         if isinstance(value, dict):
-            flat |= _flatten(value, f"{prefix}{key}.")
+            flat |= flatten(value, f"{prefix}{key}.")
         elif not isinstance(value, list | bytes):
             flat[f"{prefix}{key}".strip().casefold()] = _as_text(value)
     return flat
@@ -193,7 +195,7 @@ def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, str]:
 def _as_text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():  # a spreadsheet keeps 25 as 25.0
         return str(int(value))
-    return "" if value is None else str(value)
+    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
 
 
 class Layout(NamedTuple):

@@ -17,6 +17,7 @@ from seq2seq.checkpoint import ModelInfo, SavedModel
 from seq2seq.data.config import VocabularyConfig
 from seq2seq.data.dataset import PreparedCorpus, prepare
 from seq2seq.data.monolingual import MonolingualText
+from seq2seq.data.python_data import with_data_saved
 from seq2seq.data.tokenizer import Tokenizer, is_not_target
 from seq2seq.errors import UserError, flag, require, say
 from seq2seq.files import user_path
@@ -46,9 +47,10 @@ def train(preset: str | None = None, **options: Any) -> Translator | LanguageMod
     """Do what the train command does, and return the best model (None after a dry run).
 
     The options are the command's flags, as in `train(source="a.en", target="a.ur", minutes=5)`.
+    `data` and `valid_data` take a list of pairs or of strings, a pandas DataFrame or a datasets.Dataset.
     """
     with CLOCK.watching():
-        trainer = run_training(preset, options, CLOCK.now())
+        trainer = run_training(preset, with_data_saved(options), CLOCK.now())
     if not trainer:
         return None
     runtime: Options = {"device": options.get("device") or "auto", "threads": options.get("threads")}
