@@ -141,9 +141,9 @@ def translate_po(source: str, translate: Translate, language: Language | None = 
     """The handler for gettext's catalogues. It fills what is empty, and marks that fuzzy."""
     import polib
 
-    # polib would spoil the escapes that it does not know, such as \033, and the rarer line separators.
+    # polib would spoil the escapes that it does not know, such as \033, so their backslashes are hidden.
     hidden = re.sub(r'(\\[\\ntrvbf"])|\\', lambda found: found[1] or "\uf8f0", source)
-    try:
+    try:  # the line end keeps polib from taking the text for a file's name
         catalogue = polib.pofile(hidden + "\n", encoding="utf-8")
     except (OSError, ValueError, IndexError) as error:
         raise UserError(f"this is not a valid PO file. {error}") from None
@@ -194,14 +194,14 @@ def _plural_forms(header: dict[str, str]) -> tuple[int, int | None]:
 
 
 def _translate_message(message: str, translate: Translate) -> str:
-    """A label's access key, as in _Open or &Open, follows its translation in brackets, as in Japanese."""
-    keys = list(re.finditer(r"(?<!\S)[_&][A-Za-z](?![a-z]*[;_])", message))
+    """A label's access key, as in _Open or Re&name, follows its translation in brackets, as in Japanese."""
+    keys = list(re.finditer(r"(?<!\S)(?:[A-Z][a-z]*(?=.[a-z]))?([_&][A-Za-z])(?![a-z]*[;_])", message))
     if len(keys) != 1 or "\n" in message:
         return _translate_lines(message, translate)
-    plain = message[: keys[0].start()] + message[keys[0].start() + 1 :]
+    plain = message[: keys[0].start(1)] + message[keys[0].start(1) + 1 :]
     translation = _translate_lines(plain, translate)
     words = translation.rstrip(".…: ")
-    return message if translation == plain else f"{words} ({keys[0][0]}){translation[len(words) :]}"
+    return message if translation == plain else f"{words} ({keys[0][1]}){translation[len(words) :]}"
 
 
 def translate_csv(
@@ -229,9 +229,10 @@ def translate_csv(
             not any(cells[len(rows[top][2]) :]),
             f"line {line} has more cells than the header. Put quotes around a cell that holds {delimiter!r}.",
         )
-        if index >= len(cells) or (cell := _translate_cell(cells[index], translate)) == cells[index]:
+        text = cells[index] if index < len(cells) else ""
+        if text.startswith("=") or (cell := _translate_lines(text, translate)) == text:
             continue
-        start = end = -1
+        start = end = -1  # where the cell lies in the row as written
         for old in cells[: index + 1]:
             start = end + 1
             is_quoted = has_quotes and row.startswith('"', start)
@@ -295,10 +296,6 @@ def translate_xlsx(
         raise missing[0]
     book.save(written := io.BytesIO())
     return written.getvalue()
-
-
-def _translate_cell(cell: str, translate: Translate) -> str:
-    return cell if cell.startswith("=") else _translate_lines(cell, translate)
 
 
 def _find_column(rows: Iterable[Iterable[Any]], column: str | None) -> tuple[int, int]:

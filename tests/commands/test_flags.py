@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+import seq2seq
 from seq2seq.cli import streams
 from seq2seq.cli.main import run
 from seq2seq.cli.table import comparison
@@ -180,3 +181,12 @@ def test_what_makes_no_sense_for_a_document_is_refused(flags, message, cli, tmp_
     (tmp_path / "a.md").write_text("Rain")
     assert message in cli("translate", "--input", "a.md", *flags, status=2)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["Rain"]
+
+
+def test_a_two_way_model_takes_a_whole_page_one_way(toy, toy_pairs, cli, tmp_path):
+    seq2seq.train(**toy, both_directions=True, steps=1, out=tmp_path / "both")
+    (english, urdu), arguments = toy_pairs[0], ["translate", "--model", "both", "--input", "a.html"]
+    (tmp_path / "a.html").write_text(f"<html><p>{english}<p>{urdu} {urdu} {urdu}", "utf-8")
+    assert cli(*arguments).startswith('<html lang="en"') and english in cli(*arguments)
+    page = cli(*arguments, "--to", "ur")
+    assert page.startswith('<html lang="ur"') and urdu in page and english not in page

@@ -93,9 +93,11 @@ def test_half_a_plural_is_kept_and_so_are_rare_escapes_and_obsolete_entries():
 
 def test_an_access_key_follows_its_label():
     source = 'msgid "Save _as..."\nmsgstr ""\n\nmsgid "R&D _x_y &amp; co"\nmsgstr ""\n'
+    source += '\nmsgid "Re&name user_id"\nmsgstr ""\n'
     assert [entry.msgstr for entry in polib.pofile(translated(source, translate_po, shout))] == [
         "SAVE AS (_a)...",
         "R&D _X_Y &AMP; CO",
+        "RENAME USER_ID (&n)",
     ]
 
 
