@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
@@ -86,6 +86,18 @@ def beam_tree(
         return Node(parent, restored(token), restored(text), log_prob, total, status, score, path == winner)
 
     return [list(map(node, step)) for step in tree.steps]
+
+
+def translation_tree(translator: Translator, sentence: Sentence, config: DecodingConfig) -> list[list[Node]]:
+    """The tree of a sentence's search. Its paths read as translations do, with all of the user's text."""
+    request, best = sentence.request, sentence.outputs[0]
+    # A bullet, tag or emoji at either end never goes through the model, and is put around what it writes.
+    written = sentence.restored(translator.tokenizer.decode([translator.written(request, best)])[0])
+    before, _, after = best.text.partition(written) if written and written in best.text else ("", "", "")
+    return [
+        [replace(node, text=before + node.text + after * (node.status == "finished")) for node in step]
+        for step in beam_tree(translator, request, config, sentence.restored)
+    ]
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ class Translation:
 @dataclass(frozen=True)
 class BeamTree:
     start: str
-    """The sentence that was translated, or the prompt."""
+    """The sentence as the model read it, or the prompt."""
     steps: list[list[inspect.Node]]
     decoding: dict[str, Any]
     translation: str | None = None
@@ -173,10 +173,10 @@ async def beam(body: BeamBody, service: Served) -> BeamTree:
         f"The text ends with its sentence {len(sentences) - 1}, counting from 0.",
     )
     sentence = sentences[body.sentence]
-    request, restored = sentence.request, sentence.restored
-    (source,) = translator.tokenizer.decode([request.source[len(translator.tag) :]])
-    steps = await service.worker.run(partial(inspect.beam_tree, translator, request, method, restored))
-    return BeamTree(restored(source), steps, method.given(), sentence.outputs[0].text)
+    require(sentence.outputs[0].tokens, "This text has no words, so it is copied without a search.")
+    (source,) = translator.tokenizer.decode([sentence.request.source[len(translator.tag) :]])
+    steps = await service.worker.run(partial(inspect.translation_tree, translator, sentence, method))
+    return BeamTree(sentence.restored(source), steps, method.given(), sentence.outputs[0].text)
 
 
 @router.post("/generate")

@@ -28,7 +28,7 @@ def test_a_translation_comes_word_by_word(client, translator):
         *dict.fromkeys(translator.translate(ENGLISH, n_best=5))
     ]
     words = versions[0]["alignment"]
-    assert words["source"] == ENGLISH.split() and words["output"] == URDU.split()
+    assert " ".join(words["source"]).lower() == ENGLISH.lower() and words["output"] == URDU.split()
     (scored,) = translator.score([ENGLISH], [URDU])
     assert math.prod(words["confidence"]) == pytest.approx(math.exp(sum(scored.log_probs[:-1])), abs=0.02)
 
@@ -78,6 +78,12 @@ def test_the_trees_winner_is_the_output(client, translator, writer, beam):
         (best,) = [node for step in tree["steps"] for node in step if node["best"]]
         assert (best["text"], best["status"]) == (output.text, "finished")
         assert best["score"] == pytest.approx(output.score, abs=1e-4)
+
+
+@pytest.mark.parametrize("text", [f"🙂 {ENGLISH}", f"<b>{ENGLISH}</b>", f"{ENGLISH} 🙂"])
+def test_the_tree_keeps_what_stands_around_a_sentence(client, translator, text):
+    (best,) = [node for step in ask(client, "beam", text=text)["steps"] for node in step if node["best"]]
+    assert best["text"] == translator.translate(text) != URDU
 
 
 def test_every_standard_method_is_explained(client, writer):

@@ -8,6 +8,9 @@ from urllib.error import HTTPError
 import pytest
 from libretranslatepy import LibreTranslateAPI
 
+from seq2seq.documents.document import untagged
+from seq2seq.inference.translator import Translator
+
 ENGLISH, URDU = "The king eats fish.", "بادشاہ مچھلی کھاتا ہے۔"
 ASKED = {"q": ENGLISH, "source": "en", "target": "ur"}
 
@@ -50,11 +53,12 @@ def test_lines_and_markup_keep_their_places(client):
     assert answer["translatedText"] == page.format(URDU, ENGLISH)
 
 
-def test_a_sentence_stays_whole_across_inline_tags_and_escaped_markup_stays_escaped(client):
+def test_a_sentence_stays_whole_across_inline_tags_and_escaped_markup_stays_escaped(client, monkeypatch):
+    real, seen = Translator.sentences, []
+    monkeypatch.setattr(Translator, "sentences", lambda *given: seen.extend(given[1]) or real(*given))
     page = "<p>The king <b>eats</b> fish.</p><p>&lt;img src=x&gt; Ali &amp; the boy</p><!-- unclosed"
     answer = translated(client, q=page, format="html")["translatedText"]
-    first = re.match("<p>(.*)<b>(.+)</b>(.*?)</p>", answer)
-    assert sorted(" ".join(first.groups()).split()) == sorted(URDU.split())  # one sentence, not three
+    assert untagged(seen[0]) == ENGLISH and re.match("<p>[^<]*<b>[^<]+</b>[^<]*</p>", answer)
     assert "<img" not in answer and answer.endswith("<!-- unclosed")
 
 

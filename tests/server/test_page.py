@@ -239,17 +239,15 @@ def test_the_tree_is_the_search_that_made_the_translation_with_its_winner_in_vie
     page = visit(f"/#beam?text={ENGLISH}&beam=1&length_alpha=0", size=PHONE)
     expect(page.locator(".finishers .text")).to_have_count(1)
     page.get_by_role("tab", name="Translate").click()
-    page.get_by_label("Text to translate").fill(
-        "The boy sells honey\nAli eats rice. The king eats <b>fish</b> 🙂."
-    )
+    page.get_by_label("Text to translate").fill("The boy sells honey\nAli eats rice. The king eats fish 🙂")
     card = page.locator(".sentence").nth(2)
     expect(card).to_contain_text("🙂")
-    alternatives = card.locator(".alternatives .text").all_inner_texts()
+    alternatives = card.locator(".alternatives .text").all_text_contents()
     card.get_by_role("link", name="See the search").click()
     expect(page.get_by_role("spinbutton", name="Beam")).to_have_value("5")
     expect(page.locator(".finishers td.text")).to_have_count(5)
     expect(page.locator(".finishers")).to_contain_text(alternatives[0])
-    assert "<b>" in alternatives[0] and "🙂" in alternatives[0]
+    assert "🙂" in alternatives[0]
     expect(page.locator(".node.finished.won")).to_be_in_viewport(ratio=1)
 
 

@@ -143,7 +143,7 @@ function draw(part, tree, step) {
 
 function subject({ start }) {
   return [
-    start && ["For “", phrase(start), "”. "],
+    start && ["The model read “", phrase(start), "”. "],
     "Under each token is its path's log-probability. Of the pruned paths, only the nearest misses are drawn.",
   ];
 }
@@ -177,6 +177,6 @@ function showFinishers(place, { steps, script, decoding, translation }) {
       prose("td.text", script, node.text),
       [node.column, signed(node.total), signed(node.score, 3)].map((value) => h("td.figure", {}, value))))),
     translation && translation !== finished[0].text && h("div.path", {},
-      h("p.hint", {}, "The translator did not keep this winner as it is, for instance because it loops. The translation is"),
+      h("p.hint", {}, "This winner had a fault, such as a loop, so the translator searched again. The translation is"),
       prose("p.text", script, translation)));
 }
