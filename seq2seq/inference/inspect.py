@@ -60,6 +60,7 @@ class Node:
 
     parent: int
     token: str
+    """Its name, or the user's text for a placeholder."""
     text: str
     """The whole path."""
     log_prob: float
@@ -81,9 +82,11 @@ def beam_tree(
     def node(branch: Branch) -> Node:
         pause()
         parent, path, log_prob, total, status = branch
-        (token,), (text,) = tokenizer.pieces(path[-1:]), tokenizer.decode([[*request.prefix, *path]])
+        (name,) = tokenizer.pieces(path[-1:])
+        last, text = tokenizer.decode([path[-1:], [*request.prefix, *path]])
+        token = name if restored(last) == last else restored(last)
         score = total / length_divisor(config, len(path)) if status == "finished" else None
-        return Node(parent, restored(token), restored(text), log_prob, total, status, score, path == winner)
+        return Node(parent, token, restored(text), log_prob, total, status, score, path == winner)
 
     return [list(map(node, step)) for step in tree.steps]
 

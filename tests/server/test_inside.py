@@ -9,7 +9,7 @@ import torch
 import seq2seq
 from seq2seq.data.batching import padded_source
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.inference.inspect import alignment
+from seq2seq.inference.inspect import alignment, beam_tree
 from seq2seq.model.seq2seq import BoundNetwork
 from seq2seq.tokens import SOS
 
@@ -84,6 +84,13 @@ def test_the_trees_winner_is_the_output(client, translator, writer, beam):
 def test_the_tree_keeps_what_stands_around_a_sentence(client, translator, text):
     (best,) = [node for step in ask(client, "beam", text=text)["steps"] for node in step if node["best"]]
     assert best["text"] == translator.translate(text) != URDU
+
+
+def test_a_placeholder_in_the_tree_shows_the_users_text(translator):
+    ((sentence,),) = translator.sentences([ENGLISH], method := translator.method())
+    (first,) = translator.tokenizer.decode([translator.ids(sentence.outputs[0])[:1]])
+    steps = beam_tree(translator, sentence.request, method, lambda text: text.replace(first, "@ali"))
+    assert ("@ali", "@ali") in [(node.token, node.text) for node in steps[0]]
 
 
 def test_every_standard_method_is_explained(client, writer):

@@ -157,6 +157,9 @@ def test_addresses_and_numbers_read_as_typed_inside_urdu_and_are_copied_so(visit
     *name, mark = left_edges(output, "Google!")
     assert mark < min(name)  # it ends the sentence, not the name
 
+    page.get_by_label("Text to translate").fill("بادشاہ مچھلی 15 <b>کھاتا</b> ہے۔")
+    assert max(left_edges(output, "<b>")) < min(left_edges(output, "15"))  # a tag stays with its word
+
     page.get_by_label("Text to translate").fill("Ali eats https://example.com/ rice.")
     for place in (output, page.locator(".alternatives .text").first):
         assert all(a < b for a, b in pairwise(left_edges(place, "https://example.com/")))

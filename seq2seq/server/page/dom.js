@@ -35,10 +35,10 @@ export const meter = (share) => h("span.meter", { "--share": Math.max(0, share) 
 
 const RTL = String.raw`\p{scx=Arab}\p{scx=Hebr}\p{scx=Syrc}\p{scx=Thaa}\p{scx=Nkoo}\p{scx=Adlm}`;
 const RTL_LETTER = new RegExp(String.raw`(?=\p{L})[${RTL}]`, "u");
-// Words of other scripts in a row, with their signs and any whole brackets, but not the sentence's punctuation.
-const PART = String.raw`(?:\([^()\n${RTL}]*\)|\[[^[\]\n${RTL}]*\]|(?<=\d)،(?=\d)|[^\s()[\]"“”«»${RTL}])`;
+// A run is a tag, or words of other scripts with their signs and whole brackets, less the sentence's punctuation.
+const PART = String.raw`(?:\([^()\n${RTL}]*\)|\[[^[\]\n${RTL}]*\]|(?<=\d)،(?=\d)|[^\s()[\]"“”«»<>\p{Emoji_Presentation}${RTL}])`;
 const WORD = String.raw`${PART}+(?<![.,:;!?'’])`;
-const LTR_RUN = new RegExp(String.raw`((?![,:;!?'‘]|\.\s)${WORD}(?:[.,:;]? ${WORD})*)`, "u");
+const LTR_RUN = new RegExp(String.raw`(<[^<>\n${RTL}]*>|(?![,:;!?'‘]|\.\s)${WORD}(?:[.,:;]? ${WORD})*)`, "u");
 
 /** The direction of most of a text's words, or `otherwise` if it has none. */
 export function directionOf(text, otherwise = "ltr") {
