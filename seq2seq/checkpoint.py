@@ -48,7 +48,9 @@ class ModelInfo:
     pace: float | None = number(None, 0.0, 1e6, above=True)
     """The length ratio that the network's attention assumes, where that is not `length_ratio`."""
     verbatim: bool = True
-    """Whether addresses, fields and long numbers are kept. Not for a model whose task is to change them."""
+    """Whether it is trained with placeholders. A model whose task is to change numbers or names is not."""
+    spells_names: bool = False
+    """Whether a dictionary has taught it to write names letter by letter."""
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -70,7 +72,8 @@ class ModelInfo:
             if (version := saved.pop("format")) <= FORMAT:
                 if version == 1 and saved["kind"] == "translator":
                     saved["model"]["coverage"] = False  # what else format 2 added is off by default
-                    saved.setdefault("verbatim", False)  # its task is not known
+                if version < 3:
+                    saved["verbatim"] = False  # it has not learned placeholders
                 return ModelInfo(**saved | {"model": ModelConfig(**saved["model"])})
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             raise damaged(path) from None
@@ -151,9 +154,9 @@ def read_history(folder: Path) -> list[dict[str, float]]:
         return []
 
 
-def write_tensors(path: Path, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
+def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, Any]) -> None:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    text = json.dumps(facts)
+    text = json.dumps(metadata)
     with replacing(path) as file:
         file.write(safetensors.torch.save(tensors, {"facts": text, "checksum": _checksum(tensors, text)}))
 
@@ -163,9 +166,9 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         with safetensors.safe_open(path, "pt") as file:
             # Copies, so that the file is free to be replaced.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            metadata = file.metadata()
-        if metadata["checksum"] == _checksum(tensors, metadata["facts"]):
-            return tensors, json.loads(metadata["facts"])
+            header = file.metadata()
+        if header["checksum"] == _checksum(tensors, header["facts"]):
+            return tensors, json.loads(header["facts"])
     except (OSError, safetensors.SafetensorError, ValueError, LookupError, TypeError):
         pass  # whatever the damage, the cure is the same
     raise damaged(path)

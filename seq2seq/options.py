@@ -1,6 +1,7 @@
 """Checks that every config shares, so that flags, config files and Python keywords are refused alike."""
 
 import difflib
+import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import Field, field, fields
 from numbers import Integral, Real
@@ -39,7 +40,7 @@ def _check(option: Field[Any], value: Any) -> None:
         fits, wanted = all(isinstance(item, str) for item in value), "a name or a list of names"
     else:
         fits, wanted = str not in kinds or isinstance(value, str), "text"
-    require(fits, f"{flag(option.name)} must be {wanted}, not {value!r}.")
+    require(fits, f"{flag(option.name)} must be {wanted}, not {reprlib.repr(value)}.")
 
 
 def refuse_unknown(options: Iterable[str], *configs: Any) -> None:

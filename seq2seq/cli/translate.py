@@ -15,7 +15,6 @@ from seq2seq.decoding.config import DecodingConfig
 from seq2seq.documents.document import Document, tags_fit, untagged
 from seq2seq.documents.formats import check_output, open_document
 from seq2seq.errors import require, say
-from seq2seq.inference.glossary import Glossary
 
 if TYPE_CHECKING:
     from seq2seq.data.tokenizer import Tokenizer
@@ -42,7 +41,7 @@ class Translate(ModelOptions):
     glossary: str | None = None
     """A file of source term, tab, target term. Where the source holds a term, the output holds its target."""
     verbatim: bool = True
-    """Bring addresses, format fields, code, long numbers and markup through as they are typed."""
+    """Carry amounts, addresses, format fields, code, markup and unknown names through by placeholders."""
 
 
 def main(arguments: list[str]) -> None:
@@ -54,6 +53,8 @@ def main(arguments: list[str]) -> None:
         model = options.load("translator")
         if document:  # a two-way model takes all of it one way
             model = model.direction_of(untagged(" ".join(document.texts)))
+        from seq2seq.inference.glossary import Glossary
+
         glossary = Glossary(options.glossary, model.tokenizer, options.encoding) if options.glossary else None
         config = model.method(**options.decoding.given())
         outputs_of = partial(
@@ -119,12 +120,10 @@ def _translate_texts(
 
 
 def _in_source_script(text: str, tokenizer: "Tokenizer") -> bool:
-    from seq2seq.data.tokenizer import side_of
+    from seq2seq.data.tokenizer import in_target_script
 
-    source, target = script_of(tokenizer.source_lang), script_of(tokenizer.target_lang)
-    if source and target and source != target and target.search(text):
-        return side_of(text, tokenizer) != "target"
-    return not source or bool(source.search(text))
+    source = script_of(tokenizer.source_lang)
+    return not (in_target_script(text, tokenizer) or (source and not source.search(text)))
 
 
 def _warn_of_unseen_words(

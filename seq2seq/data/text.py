@@ -45,6 +45,25 @@ def _normalise_urdu(text: str) -> str:
     return unicodedata.normalize("NFC", tidy(text))
 
 
+_STRAIGHT_QUOTES = str.maketrans("‘’‚“”„", "'''\"\"\"")
+_URDU_MARKS = str.maketrans(".,;?", "۔،؛؟")
+_LATIN_MARK = re.compile(r"(?<=[\u0620-\u06d3]) ?[.,;?](?![.\w])|(?<!\.)[.?]$")
+_URDU_LETTER = re.compile("[\u0620-\u06d3]")
+
+
+def fold_source(text: str) -> str:
+    """The text without what should not change its translation: letter case, and the shape of its quotes."""
+    return text.lower() if text.isascii() else text.lower().translate(_STRAIGHT_QUOTES)
+
+
+def fold_target(text: str, language: str | None) -> str:
+    """The text with Urdu's own punctuation, if it is Urdu. Corpora mix that with the Latin marks."""
+    if language != "ur" or not _URDU_LETTER.search(text):
+        return text
+    return _LATIN_MARK.sub(lambda mark: mark[0].strip().translate(_URDU_MARKS), text)
+
+
+_ABBREVIATION = re.compile(r"(?<!\w)([^\W\d]{1,5})\.$")
 _WINDOW = 10_000
 """The characters that are split at once: sentencex takes quadratic time over quotation marks."""
 
@@ -63,7 +82,19 @@ def split_sentences(text: str, language: str | None) -> list[str]:
 
 
 def _split(text: str, language: str | None) -> list[str]:
-    return [sentence for part in sentencex.segment(language or "en", text) if (sentence := part.strip())]
+    sentences: list[str] = []
+    for part in sentencex.segment(language or "en", text):
+        if sentences and (not part.strip() or _goes_on(sentences[-1], part)):
+            sentences[-1] += part
+        else:
+            sentences.append(part)
+    return [sentence for part in sentences if (sentence := part.strip())]
+
+
+def _goes_on(before: str, after: str) -> bool:
+    """Whether a full stop only ends an abbreviation, as in "Govt. schools" or "Jan. 2024"."""
+    word, first = _ABBREVIATION.search(before.rstrip()[-7:]), after.lstrip()[0]
+    return bool(word and word[1][0].isupper() and (first.islower() or first.isdecimal()))
 
 
 def phrases(text: str, words: int) -> list[tuple[str, ...]]:

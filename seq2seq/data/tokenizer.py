@@ -1,21 +1,21 @@
 """Text to token ids and back, with one vocabulary for both languages."""
 
-import copy
 import hashlib
 import json
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from sentencepiece import SentencePieceProcessor
 
-from seq2seq.data.text import is_foreign, normalise, script_of, tidy
+from seq2seq.data.text import fold_source, fold_target, is_foreign, normalise, script_of, tidy
 from seq2seq.errors import UserError
-from seq2seq.tokens import EOS, PAD, SOS, UNK
+from seq2seq.tokens import EOS, OPENINGS, PAD, PLACEHOLDERS, SOS, UNK
 
 BOUNDARY = "▁"
 """SentencePiece's mark for the start of a word."""
@@ -27,33 +27,40 @@ _MODEL_FILE, _SETTINGS_FILE = "tokenizer.model", "tokenizer.json"
 _OWN_MAJORITY = 10  # a piece is one language's own if that language uses it so many times as often
 _UNSEEN_PART = 0.3
 _FRAGMENT_BYTES = 2  # a Chinese, Thai or Hangul character has three
+# The byte tokens of control characters are free for placeholders, since normalised text has none.
+_TO_BYTES = dict(
+    zip(map(ord, PLACEHOLDERS), [*range(2, 9), 0x0B, 0x0C, *range(0x0E, 0x20), 0x7F], strict=True)
+)
+_PLACEHOLDER = re.compile(f"[{''.join(PLACEHOLDERS)}]")
+# An opening tag changes places with the space before it, so that the next word keeps its usual pieces.
+_SPACE_AND_TAGS, _TAGS_AND_SPACE = re.compile(f"(?:^| )([{OPENINGS}]+)"), re.compile(f"([{OPENINGS}]+) ")
 
 
+@dataclass(eq=False)
 class Tokenizer:
     """A SentencePiece model, renumbered so that the pieces a model can write come first.
 
     The output layer scores only the ids below `output_size`, which spares it the source language's pieces.
     """
 
-    def __init__(
-        self,
-        model: bytes,
-        kind: str,
-        source_lang: str | None,
-        target_lang: str | None,
-        own_pieces: Sequence[list[int]] = ([], []),
-        output_pieces: list[int] | None = None,
-        two_way: bool = False,
-    ) -> None:
-        """`own_pieces` are those typical of the source and of the target. `output_pieces` are by default all.
+    model: bytes = field(repr=False)
+    kind: str
+    source_lang: str | None
+    target_lang: str | None
+    own_pieces: Sequence[list[int]] = field(default=([], []), repr=False)
+    """Those typical of the source and of the target, in SentencePiece's own ids."""
+    output_pieces: list[int] | None = field(default=None, repr=False)
+    """Also in SentencePiece's own ids. By default, all."""
+    two_way: bool = False
+    folds: bool = False
+    """Whether sources lose their case and curly quotes, and Urdu targets get Urdu's punctuation."""
+    copies_names: bool = False
+    """Whether the corpus leaves rare names as they are, or has none to learn from."""
 
-        Both are in SentencePiece's own ids.
-        """
-        self.kind, self.source_lang, self.target_lang = kind, source_lang, target_lang
-        self._model, self._own_pieces, self.is_two_way = model, own_pieces, two_way
-        self._processor = SentencePieceProcessor(model_proto=model)
+    def __post_init__(self) -> None:
+        self._processor = SentencePieceProcessor(model_proto=self.model)
         self.size: int = self._processor.get_piece_size()
-        first = set(range(self.size) if output_pieces is None else output_pieces)
+        first = set(range(self.size) if self.output_pieces is None else self.output_pieces)
         self.output_size = len(first)
 
         self._original_ids = sorted(range(self.size), key=lambda original: original not in first)
@@ -65,12 +72,9 @@ class Tokenizer:
     @cached_property
     def reversed(self) -> "Tokenizer":
         """A two-way tokenizer as the reverse direction sees it: the same ids, and the languages swapped."""
-        assert self.is_two_way
-        turned = copy.copy(self)
-        turned.source_lang, turned.target_lang = self.target_lang, self.source_lang
-        turned._own_pieces = self._own_pieces[::-1]
-        vars(turned).pop("own_tokens", None)
-        return turned
+        assert self.two_way
+        languages: dict[str, Any] = {"source_lang": self.target_lang, "target_lang": self.source_lang}
+        return replace(self, own_pieces=self.own_pieces[::-1], copies_names=False, **languages)
 
     def with_outputs(self, used: Iterable[int], two_way: bool = False) -> tuple["Tokenizer", list[int]]:
         """A copy that writes the used ids and what is needed to spell anything else; and each id's new id."""
@@ -79,15 +83,14 @@ class Tokenizer:
             for token, piece in enumerate(self._pieces)
             if token in SPECIAL_PIECES or piece == BOUNDARY or piece.isdecimal() or self._is_byte(token)
         ]
-        outputs = sorted({self._original_ids[token] for token in (*used, *spelling)})
-        languages = self.source_lang, self.target_lang
-        new = Tokenizer(self._model, self.kind, *languages, self._own_pieces, outputs, two_way)
+        outputs = {self._original_ids[token] for token in (*used, *spelling, *self.placeholder_ids.values())}
+        new = replace(self, output_pieces=sorted(outputs), two_way=two_way)
         return new, [new._ids[original] for original in self._original_ids]
 
     def count_tokens(self, words: Mapping[str, int]) -> Counter[int]:
         """How often each token occurs in normalised words that have these counts."""
         counts: Counter[int] = Counter()
-        for row, count in zip(self.encode_normalised(list(words)), words.values(), strict=True):
+        for row, count in zip(self.encode(list(words)), words.values(), strict=True):
             for token in row:
                 counts[token] += count
         return counts
@@ -105,13 +108,21 @@ class Tokenizer:
             [original for original, token in lettered if ours[token] > _OWN_MAJORITY * theirs[token]]
             for ours, theirs in ((source, target), (target, source))
         ]
-        languages, outputs = (self.source_lang, self.target_lang), self._original_ids[: self.output_size]
-        return Tokenizer(self._model, self.kind, *languages, own, outputs, self.is_two_way)
+        return replace(self, own_pieces=own)
+
+    @cached_property
+    def placeholder_ids(self) -> dict[str, int]:
+        """Each placeholder's token. An old word vocabulary, or a language model's, has none."""
+        pieces = {
+            mark: BOUNDARY + mark if self.kind == "word" else f"<0x{_TO_BYTES[ord(mark)]:02X}>"
+            for mark in PLACEHOLDERS
+        }
+        return {mark: self._id_of[piece] for mark, piece in pieces.items() if piece in self._id_of}
 
     @cached_property
     def own_tokens(self) -> list[set[int]]:
         """The tokens that are typical of the source language, and those of the target language."""
-        return [{self._ids[original] for original in own} for own in self._own_pieces]
+        return [{self._ids[original] for original in own} for own in self.own_pieces]
 
     def normalise_source(self, text: str) -> str:
         return normalise(text, self.source_lang)
@@ -128,21 +139,43 @@ class Tokenizer:
         return self.encode_normalised([self.normalise_target(text) for text in texts], as_output=True)
 
     def encode_normalised(self, texts: list[str], as_output: bool = False) -> list[list[int]]:
+        """The ids of normalised sources or, if `as_output`, of targets."""
+        if self.folds:
+            texts = [
+                fold_target(text, self.target_lang) if as_output else fold_source(text) for text in texts
+            ]
+        rows = self.encode(texts)
+        return [self._as_output(row) for row in rows] if as_output else rows
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        """The ids of texts exactly as they are."""
         texts = [text.replace(BOUNDARY, ESCAPED_BOUNDARY) for text in texts]
         if self.kind == "word":  # SentencePiece's own encoder would merge a run of unknown words into one
-            rows = [[self._id_of.get(BOUNDARY + word, UNK) for word in text.split()] for text in texts]
-        else:
-            ids = self._ids
-            rows = [[ids[original] for original in row] for row in self._processor.encode(texts)]
-        return [self._as_output(row) for row in rows] if as_output else rows
+            rows = (_PLACEHOLDER.sub(r" \g<0> ", text).split() for text in texts)
+            return [[self._id_of.get(BOUNDARY + word, UNK) for word in row] for row in rows]
+        texts = [
+            _SPACE_AND_TAGS.sub(r"\1 ", text).translate(_TO_BYTES) if _PLACEHOLDER.search(text) else text
+            for text in texts
+        ]
+        ids = self._ids
+        return [[ids[original] for original in row] for row in self._processor.encode(texts)]
+
+    def encode_letters(self, texts: list[str]) -> list[list[int]]:
+        """The ids of texts letter by letter, in which form a model learns to spell names."""
+        rows = []
+        for text in texts:
+            letters = BOUNDARY + text.replace(" ", BOUNDARY)
+            rows.append([self._id_of.get(letter, UNK) for letter in letters])
+        return rows
 
     def decode(self, rows: Iterable[Sequence[int]]) -> list[str]:
         """One line of valid text for each row, whatever bytes a model has strung together."""
         spelled = (b"".join([self._spellings[token] for token in row]) for row in rows)
-        return [tidy(text.decode(errors="ignore").replace(ESCAPED_BOUNDARY, BOUNDARY)) for text in spelled]
+        texts = (text.decode(errors="ignore").replace(ESCAPED_BOUNDARY, BOUNDARY) for text in spelled)
+        return [tidy(_TAGS_AND_SPACE.sub(r" \1", text)) for text in texts]
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
-        return [self._pieces[token] for token in ids]
+        return [self._names[token] for token in ids]
 
     def starts_word(self, token: int) -> bool:
         return self._spellings[token].startswith(b" ")
@@ -150,7 +183,7 @@ class Tokenizer:
     def unseen_share(self, text: str) -> float:
         """The share of a source text's words that are unlike the training sources', in any letter case."""
         words = bare_words(self.normalise_source(text).lower())
-        forms = [self.encode_normalised([*map(case, words)]) for case in (str.lower, str.capitalize)]
+        forms = [self.encode([*map(case, words)]) for case in (str.lower, str.capitalize)]
         spellings = (min(rows, key=len) for rows in zip(*forms, strict=True))
         return sum(map(self._is_unseen, spellings)) / max(len(words), 1)
 
@@ -168,20 +201,14 @@ class Tokenizer:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two tokenizers when their ids mean the same."""
-        return hashlib.sha256(json.dumps([self.kind, self.output_size, self._pieces]).encode()).hexdigest()
+        meaning = [self.kind, self.folds, self.output_size, self._pieces]
+        return hashlib.sha256(json.dumps(meaning).encode()).hexdigest()
 
     def save(self, folder: str | Path) -> None:
-        settings: dict[str, object] = {
-            "kind": self.kind,
-            "source_lang": self.source_lang,
-            "target_lang": self.target_lang,
-            "output_pieces": self._original_ids[: self.output_size],
-            "own_pieces": self._own_pieces,
-            "two_way": self.is_two_way,
-        }
-        settings["checksum"] = _checksum(self._model, settings)
+        settings = {option.name: getattr(self, option.name) for option in fields(self)[1:]}
+        settings["checksum"] = _checksum(self.model, settings)
         Path(folder).mkdir(parents=True, exist_ok=True)
-        Path(folder, _MODEL_FILE).write_bytes(self._model)
+        Path(folder, _MODEL_FILE).write_bytes(self.model)
         Path(folder, _SETTINGS_FILE).write_text(json.dumps(settings, ensure_ascii=False), encoding="utf-8")
 
     @classmethod
@@ -221,6 +248,11 @@ class Tokenizer:
         return {piece: token for token, piece in enumerate(self._pieces) if token not in SPECIAL_PIECES}
 
     @cached_property
+    def _names(self) -> list[str]:
+        names = {token: PLACEHOLDERS[mark] for mark, token in self.placeholder_ids.items()}
+        return [names.get(token, piece) for token, piece in enumerate(self._pieces)]
+
+    @cached_property
     def _spellings(self) -> list[bytes]:
         """The UTF-8 bytes that each id writes."""
         spellings = [
@@ -229,6 +261,9 @@ class Tokenizer:
         ]
         spellings[PAD] = spellings[SOS] = spellings[EOS] = b""
         spellings[UNK] = b" <unk>"
+        if self.kind != "word":
+            for mark, token in self.placeholder_ids.items():
+                spellings[token] = mark.encode()
         return spellings
 
     def _as_output(self, row: list[int]) -> list[int]:
@@ -281,6 +316,12 @@ def is_not_target(text: str, tokenizer: Tokenizer) -> bool:
     return is_foreign(text, script_of(tokenizer.target_lang)) or side_of(text, tokenizer) == "source"
 
 
+def in_target_script(text: str, tokenizer: Tokenizer) -> bool:
+    """Whether a text is written in the target's script, where that is not also the source's."""
+    source, target = script_of(tokenizer.source_lang), script_of(tokenizer.target_lang)
+    return bool(target and source != target and target.search(text)) and side_of(text, tokenizer) == "target"
+
+
 def _by_script(text: str, ours: re.Pattern[str], theirs: re.Pattern[str]) -> Side:
     if not (ours.search(text) and theirs.search(text)):
         return "source" if ours.search(text) else "target" if theirs.search(text) else "neither"
@@ -300,7 +341,7 @@ def _by_pieces(text: str, tokenizer: Tokenizer) -> Side:
     words = set(bare_words(tokenizer.normalise_source(text)))
     if not words:
         return "neither"
-    if not tokenizer.is_two_way:
+    if not tokenizer.two_way:
         return "unclear"
     tokens = {token for row in tokenizer.encode_normalised(list(words)) for token in row}
     source, target = (len(tokens & own) for own in tokenizer.own_tokens)

@@ -9,14 +9,16 @@ from collections.abc import Iterable, Sequence
 from sentencepiece import SentencePieceTrainer
 
 from seq2seq.data.config import VocabularyConfig
+from seq2seq.data.text import fold_source
 from seq2seq.data.tokenizer import BOUNDARY, ESCAPED_BOUNDARY, SPECIAL_PIECES, Tokenizer
 from seq2seq.errors import UserError, require
-from seq2seq.tokens import EOS, PAD, SOS, UNK
+from seq2seq.tokens import EOS, PAD, PLACEHOLDERS, SOS, UNK
 
 SAMPLE_CHARACTERS = 30_000_000
 """A larger corpus gives its vocabulary an evenly spread sample of about this size."""
 
 _MOST_DOUBLED = 6_000
+_PROBED_PAIRS = 10_000
 _MAX_TABLE_CHARACTERS = 4_000_000
 _MAX_WORD_LENGTH = 500  # languages without spaces have very long "words", which SentencePiece would skip
 _RESERVED = len(SPECIAL_PIECES) + 256  # the bytes
@@ -45,11 +47,20 @@ def learn_vocabulary(
     two_way: bool = False,
 ) -> Tokenizer:
     """A tokenizer for normalised (source, target) texts, which are one in `scale` of the corpus."""
-    source_words: Counter[str] = Counter()
-    target_words: Counter[str] = Counter()
-    for source, target in sample:
-        source_words.update(source.split())
-        target_words.update(target.split())
+    pairs = list(sample)
+    source_words, target_words = (
+        Counter(word for pair in pairs for word in pair[side].split()) for side in (0, 1)
+    )
+    probe = pairs[:: 1 + len(pairs) // _PROBED_PAIRS]
+    folds = bool(source_words) and not carries_case(probe)
+    copies_names = bool(source_words) and _copies_names(probe, source_words)
+    if folds and two_way:  # each language is then read folded, and written as it is
+        source_words, target_words = (
+            source_words | _folded(source_words),
+            target_words | _folded(target_words),
+        )
+    elif folds:
+        source_words = _folded(source_words)
     words = source_words + target_words
     alphabet = set("".join(words))
     size = config.vocabulary_size or max(
@@ -63,11 +74,14 @@ def learn_vocabulary(
             {word: count for word, count in words.items() if any(side[word] > 1 for side in sides)}
         )
         require(words, "No word occurs twice, so there is no word vocabulary. Leave out --vocabulary word.")
+    if kind == "word" and source_words:  # it has no bytes to serve as placeholders
+        words.update(dict.fromkeys(PLACEHOLDERS, max(words.values())))
     table = _word_table(words, alphabet, kind)
 
     def learn(size: int) -> tuple[Tokenizer, list[Counter[int]]]:
+        model = _train_sentencepiece(table, kind, size)
         draft = Tokenizer(
-            _train_sentencepiece(table, kind, size), kind, source_lang, target_lang, two_way=two_way
+            model, kind, source_lang, target_lang, two_way=two_way, folds=folds, copies_names=copies_names
         )
         return draft, [draft.count_tokens(side) for side in sides]
 
@@ -75,6 +89,35 @@ def learn_vocabulary(
     if kind == "subword" and (smaller := _size_without_rare_merges(draft, counts, sides)):
         draft, counts = learn(smaller)
     return draft.with_own_pieces(counts[0] or counts[1], counts[1])
+
+
+def _folded(words: Counter[str]) -> Counter[str]:
+    folded: Counter[str] = Counter()
+    for word, count in words.items():
+        folded[fold_source(word)] += count
+    return folded
+
+
+def carries_case(pairs: list[tuple[str, str]]) -> bool:
+    """Whether the targets' capitals follow from the sources', as in correcting, reversing or enciphering."""
+    carried = [
+        sum(map(str.isupper, source)) == sum(map(str.isupper, target))
+        or sorted(source.lower()) == sorted(target.lower())
+        for source, target in pairs
+        if source[1:] != source[1:].lower()
+    ]
+    return sum(carried) > 0.9 * len(carried)
+
+
+def _copies_names(pairs: list[tuple[str, str]], source_words: Counter[str]) -> bool:
+    """Whether most rare capitalised words inside a source are in its target too, or there are none."""
+    copied = [
+        word in target
+        for source, target in pairs
+        for word in source.split()[1:]
+        if word.istitle() and word.isalpha() and source_words[word] + source_words[word.lower()] <= 2
+    ]
+    return sum(copied) >= len(copied) / 2
 
 
 def _size_without_rare_merges(

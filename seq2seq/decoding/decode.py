@@ -78,7 +78,7 @@ def _refuse_mismatches(
 
 def limited(request: Request, config: DecodingConfig, never: Sequence[int]) -> Request:
     """The request, checked, and within the config's limits on length."""
-    most = min(request.max_tokens, config.max_tokens or request.max_tokens)
+    most = max(min(request.max_tokens, config.max_tokens or request.max_tokens), len(request.placeholders))
     require(1 <= most <= MAX_TOKENS, f"--max-tokens must be from 1 to {MAX_TOKENS:,}, not {most:,}.")
     require({PAD, SOS, EOS}.isdisjoint(request.prefix), "A prefix cannot hold pad, sos or eos.")
     require(

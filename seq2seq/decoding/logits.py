@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -11,7 +14,7 @@ from torch.nn import functional as F
 
 from seq2seq.decoding import truncation
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.decoding.search import Request, Rows
+from seq2seq.decoding.search import Placeholder, Request, Rows
 from seq2seq.kernels.topk import Column, Scores, keep_at_least, largest
 from seq2seq.tokens import EOS, PAD, SOS, UNK
 
@@ -22,6 +25,7 @@ OnScores = Callable[[str, Scores], object]
 """Called with "model" and the stepper's scores, then with each option's name and the scores after it."""
 
 _COLDEST = 1e-20  # a lower temperature would overflow the scores
+_COST_OF_NOT_ENDING = 2.0
 
 
 def never_written(allow_unknown: bool) -> list[int]:
@@ -42,7 +46,10 @@ class LogitsProcessors:
         self.longest_prefix = max(request.start for request in requests)
         self.latest_eos_ban = max(request.start + request.min_tokens for request in requests)
         self.is_constrained = any(request.required for request in requests)
-        self.needs_history = bool(config.no_repeat_ngram) or config.repetition_penalty not in (None, 1)
+        self.placeholders = sorted({each.token for request in requests for each in request.placeholders})
+        self.needs_history = bool(
+            self.placeholders or config.no_repeat_ngram or config.repetition_penalty not in (None, 1)
+        )
         self.processors: list[tuple[str, LogitsProcessor]] = []
         self.with_state: list[Mirostat | DegenerationPenalty] = []
         self.left_to_sampler: truncation.MassCut | None = None
@@ -117,6 +124,10 @@ class LogitsProcessors:
                 scores = penalise_repeats(scores, rows.history, penalty)
                 if watch:
                     watch("repetition_penalty", scores)
+            if self.placeholders:
+                scores = require_placeholders(scores, rows, self.placeholders)
+                if watch:
+                    watch("verbatim", scores)
         for option, processor in self.processors:
             scores = processor(scores, rows)
             if watch:
@@ -153,6 +164,37 @@ def _force(scores: Scores, tokens: Int[Tensor, " rows"]) -> Scores:
     scores = scores.index_fill(0, forced, -math.inf)
     scores[forced, tokens[forced]] = 0.0
     return scores
+
+
+def require_placeholders(scores: Scores, rows: Rows, tokens: list[int]) -> Scores:
+    """Let each row write only its own placeholders, each once and in turn, and end only after the last.
+
+    `tokens` are all of the batch's. A row that would end too soon can write the next one instead, at a cost.
+    """
+    assert rows.history is not None
+    columns = rows.history.new_tensor(tokens)
+    written = (rows.history[:, :, None] == columns).any(1).cpu().numpy()
+    is_next, unwritten = np.zeros_like(written), np.zeros(len(written), int)
+    for place, request in enumerate(rows.requests):
+        for row in range(place * rows.width, (place + 1) * rows.width) if request.placeholders else ():
+            following = _next_placeholders(request.placeholders, frozenset(compress(tokens, written[row])))
+            is_next[row, list(map(tokens.index, following))] = True
+            if following:  # a row that is not live may be at a dead end
+                unwritten[row] = len(request.placeholders) - written[row].sum()
+    allowed, lacking = (torch.from_numpy(array).to(scores.device) for array in (is_next, unwritten))
+
+    own = torch.logaddexp(scores[:, columns], scores[:, EOS, None] - _COST_OF_NOT_ENDING)
+    out_of_room = lacking >= rows.per_row([request.end - rows.position for request in rows.requests])
+    scores = scores.index_fill(0, out_of_room.nonzero()[:, 0], -math.inf)
+    scores[:, EOS].masked_fill_(lacking > 0, -math.inf)
+    return scores.index_copy_(1, columns, own.masked_fill_(~allowed, -math.inf))
+
+
+@lru_cache(maxsize=2**14)
+def _next_placeholders(placeholders: tuple[Placeholder, ...], written: frozenset[int]) -> list[int]:
+    unwritten = [each for each in placeholders if each.token not in written]
+    still_open = written & {tag for each in unwritten for tag in each.inside}
+    return [each.token for each in unwritten if each.after <= written and each.inside == still_open]
 
 
 def penalise_repeats(scores: Scores, history: History, penalty: float) -> Scores:

@@ -22,6 +22,16 @@ if TYPE_CHECKING:
     from seq2seq.decoding.logits import LogitsProcessors
 
 
+class Placeholder(NamedTuple):
+    """A token that an output must hold exactly once."""
+
+    token: int
+    after: frozenset[int] = frozenset()
+    """The placeholders that must come before it."""
+    inside: frozenset[int] = frozenset()
+    """The opening tags of the elements that it lies in. A closing tag lies in its own."""
+
+
 @dataclass(frozen=True)
 class Request:
     """What one input asks for. Where the config also limits the length, the tighter limit holds."""
@@ -38,6 +48,7 @@ class Request:
     """The fewest new tokens."""
     source: Sequence[int] = ()
     """What to translate. The search leaves it to the stepper."""
+    placeholders: tuple[Placeholder, ...] = ()
 
     @property
     def start(self) -> int:

@@ -145,6 +145,8 @@ class TextModel:
         outputs: list[list[Output]] = [[] for _ in requests]
         for batch in ([i] for i in range(len(requests))) if on_text else self._batches(requests, config):
             chosen = [requests[i] for i in batch]
+            wanted = {each.token for request in chosen for each in request.placeholders}
+            unwanted = set(self.tokenizer.placeholder_ids.values()) - wanted
             with torch.inference_mode(), using_threads(self.members[0].threads):
                 results = decode(
                     self._stepper(chosen, config),
@@ -155,24 +157,11 @@ class TextModel:
                     on_token=self._streamer(chosen[0], on_text) if on_text else None,
                     on_choice=on_choice,
                     allow_unknown=self._writes_unknown,
-                    banned=banned,
+                    banned=[*banned, *unwanted],
                 )
             for i, hypotheses in zip(batch, results, strict=True):
                 outputs[i] = [self._output(requests[i], hypothesis) for hypothesis in hypotheses]
-        empty = [i for i, own in enumerate(outputs) if requests[i].source and not all(o.text for o in own)]
-        if empty and not (banned or on_choice):  # a translation of nothing but spaces or half a character
-            again = self._search([requests[i] for i in empty], config, on_text, banned=self._blank_tokens)
-            for i, others in zip(empty, again, strict=True):
-                unused = (other for other in others if other not in outputs[i])
-                outputs[i] = [output if output.text else next(unused, others[0]) for output in outputs[i]]
         return outputs
-
-    @cached_property
-    def _blank_tokens(self) -> list[int]:
-        """Those that write nothing on their own."""
-        tokens = range(EOS + 1, self.tokenizer.output_size)
-        texts = self.tokenizer.decode([token] for token in tokens)
-        return [token for token, text in zip(tokens, texts, strict=True) if not text]
 
     def _batches(self, requests: list[Request], config: DecodingConfig) -> Iterator[list[int]]:
         rows = _GPU_ROWS if self.device.type == "cuda" else _CPU_ROWS

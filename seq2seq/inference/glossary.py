@@ -1,31 +1,34 @@
 """Terms whose translations are fixed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import regex
 
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.readers import read_rows
+from seq2seq.data.readers import Row, read_rows
 from seq2seq.data.tables import TableError
 from seq2seq.data.text import looks_swapped, script_of
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import UserError, require
+from seq2seq.inference.spans import Span
+from seq2seq.tokens import TERMS
 
 Terms = Mapping[str, str] | str | Path
 """Source terms with their translations, or a file of them."""
 
 _WORD = regex.compile(r"\p{Han}|[^\W\p{Han}]+|\S")
+_LONGEST_ACRONYM = 4  # a longer one is seldom also a word
+_PLURALS = ("s", ""), ("ses", "s"), ("xes", "x"), ("hes", "h"), ("oes", "o"), ("ies", "y")
 
 
 class Glossary:
     def __init__(self, terms: Terms, tokenizer: Tokenizer, encoding: str = "utf-8") -> None:
         self.tokenizer = tokenizer
         self.translations: dict[tuple[str, ...], str] = {}
-        for source, target in (
-            terms.items() if isinstance(terms, Mapping) else _read(terms, tokenizer, encoding)
-        ):
-            words, target = self._words(source), tokenizer.normalise_target(target)
+        entries = terms.items() if isinstance(terms, Mapping) else _read(terms, tokenizer, encoding)
+        for source, target in entries:
+            words, target = tuple(map(self._key, _WORD.findall(source))), tokenizer.normalise_target(target)
             require(words and target, f"The glossary entry {source!r} has an empty side. Fill it in.")
             earlier = self.translations.setdefault(words, target)
             require(
@@ -33,28 +36,46 @@ class Glossary:
             )
         self.longest = max(map(len, self.translations), default=0)
 
-    def required_by(self, source: str) -> list[str]:
-        """The translations of the terms in a text."""
-        return list(dict.fromkeys(self.terms_in(source).values()))
-
-    def terms_in(self, source: str) -> dict[tuple[str, ...], str]:
-        """Each term's words and translation. Whole words match, in any case, the longest term first."""
-        words, found, start = self._words(source), {}, 0
+    def spans(self, text: str) -> list[Span]:
+        """A text's terms, each with its translation. Whole words match, the longest term first."""
+        found = list(_WORD.finditer(text))
+        words, spans, start = [self._key(word[0]) for word in found], [], 0
         while start < len(words):
-            lengths = range(min(self.longest, len(words) - start), 0, -1)
-            length = next((n for n in lengths if words[start : start + n] in self.translations), 0)
-            if length:
-                term = words[start : start + length]
-                found[term] = self.translations[term]
-            start += length or 1
-        return found
+            ends = range(min(start + self.longest, len(words)), start, -1)
+            translations = ((end, self._translation(words[start:end])) for end in ends)
+            end, translation = next((pair for pair in translations if pair[1]), (start + 1, None))
+            if translation:
+                left, right = found[start].start(), found[end - 1].end()
+                spans.append(
+                    Span(left, right, TERMS, translation, self.tokenizer.normalise_source(text[left:right]))
+                )
+            start = end
+        return spans
 
-    def _words(self, text: str) -> tuple[str, ...]:
-        return tuple(_WORD.findall(self.tokenizer.normalise_source(text).casefold()))
+    def _translation(self, words: list[str]) -> str | None:
+        """The term may be written in capitals, or with an English plural's ending."""
+        for *first, last in (words, map(str.casefold, words)):
+            endings = _PLURALS if len(last) > 3 and self.tokenizer.source_lang in ("en", None) else ()
+            for form in (
+                last,
+                *(last.removesuffix(end) + stem for end, stem in endings if last.endswith(end)),
+            ):
+                if translation := self.translations.get((*first, form)):
+                    return translation
+        return None
+
+    def _key(self, word: str) -> str:
+        """An acronym keeps its capitals, so that WHO is not found in "who"."""
+        word = self.tokenizer.normalise_source(word)
+        return (
+            word
+            if word.removesuffix("s").isupper() and 2 <= len(word) <= _LONGEST_ACRONYM
+            else word.casefold()
+        )
 
 
-def _read(path: str | Path, tokenizer: Tokenizer, encoding: str) -> list[tuple[str, str]]:
-    """A glossary is a table of pairs, like a corpus."""
+def read_terms(path: str | Path, tokenizer: Tokenizer, encoding: str) -> list[Row]:
+    """A glossary or a dictionary is a table of pairs, like a corpus."""
     config = CorpusConfig(
         pairs=(str(path),),
         source_lang=tokenizer.source_lang,
@@ -62,17 +83,21 @@ def _read(path: str | Path, tokenizer: Tokenizer, encoding: str) -> list[tuple[s
         encoding=encoding,
     )
     try:
-        rows = list(read_rows(config))
+        rows = [row for row in read_rows(config) if any(row[1:])]
     except TableError as error:
         raise UserError(
-            f"{error.problem}\nEach line of a glossary is a source term, a tab and its translation. "
+            f"{error.problem}\nEach line of a glossary or dictionary is a term, a tab and its translation. "
             'In any other table, name the two columns "source" and "target" on the first line.'
         ) from None
-    for line, source, target in rows:
-        require(source and target, f"{path}, line {line}: write a source term, a tab and its translation.")
     scripts = script_of(tokenizer.source_lang), script_of(tokenizer.target_lang)
     require(
         sum(looks_swapped(source, target, *scripts) for _, source, target in rows) <= len(rows) / 2,
         f"The columns of {path} look swapped. Put the {tokenizer.source_lang} terms first.",
     )
-    return [(source, target) for _, source, target in rows]
+    return rows
+
+
+def _read(path: str | Path, tokenizer: Tokenizer, encoding: str) -> Iterator[tuple[str, str]]:
+    for line, source, target in read_terms(path, tokenizer, encoding):
+        require(source and target, f"{path}, line {line}: write a source term, a tab and its translation.")
+        yield source, target

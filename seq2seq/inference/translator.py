@@ -1,12 +1,15 @@
 """Translates lines of any length: each is split into sentences, and their translations are joined again."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import cycle, islice
+from itertools import compress, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from seq2seq.data.text import has_loop, language_code
+import regex
+
+from seq2seq.data.text import has_loop, language_code, script_of, tidy
 from seq2seq.data.tokenizer import side_of
 from seq2seq.decoding.config import MAX_TOKENS, DecodingConfig
 from seq2seq.decoding.search import Request
@@ -14,9 +17,8 @@ from seq2seq.errors import require
 from seq2seq.inference.base import OnText, Output, TextModel, as_list, shaped_like, stream_seed
 from seq2seq.inference.config import TRANSLATING
 from seq2seq.inference.glossary import Glossary, Terms
-from seq2seq.inference.placeholders import Placeholders
-from seq2seq.inference.splitting import Splitter
-from seq2seq.inference.word_attention import word_attention
+from seq2seq.inference.placeholders import Masked, masked_sentences, without_bullet
+from seq2seq.inference.spans import Span, name_spans, verbatim_spans
 from seq2seq.tokens import EOS, REVERSE_TAG
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 MAX_SCORED_TOKENS = 4096
 """A pair is scored whole, and attention's memory grows with the product of its two lengths."""
 _BANNED_RUN = {"word": 3, "subword": 3, "char": 12}
+_WORD = regex.compile(r"\p{Han}|[^\W\d\p{Han}]+")
 
 
 class Sentence(NamedTuple):
@@ -32,11 +35,11 @@ class Sentence(NamedTuple):
 
     request: Request
     outputs: list[Output]
-    stand_ins: Placeholders = Placeholders()
+    masked: Masked = Masked()
 
     def restored(self, text: str) -> str:
-        """A text decoded from this sentence's tokens, with what the user wrote for each stand-in."""
-        return self.stand_ins.restored(text)
+        """A text decoded from this sentence's tokens, with what the user wrote for each placeholder."""
+        return self.masked.restored(text)
 
 
 class Translator(TextModel):
@@ -97,32 +100,119 @@ class Translator(TextModel):
     ) -> list[list[Sentence]]:
         """Each text's parts with their translations. `first_line` numbers the texts, for their seeds."""
         self.direction_of("", to)
-        require(
-            not glossary or config.strategy == "beam",
-            f"A glossary needs beam search, not {config.strategy}. Use --beam 2 or more.",
-        )
         (forced,) = self.tokenizer.encode_target([prefix])
-        verbatim = verbatim and self.info.verbatim
-        lines = Splitter(self.tokenizer, self.info.longest_source).parts(texts, prefix, glossary, verbatim)
-        requests, hidden = [], [part.copies for parts in lines for part in parts]
-        for line, parts in enumerate(lines, first_line):
-            sources = [part.source for part in parts]
-            required = self._required(sources, glossary) if glossary else [[]] * len(parts)
-            for index, (source, phrases) in enumerate(zip(sources, required, strict=True)):
+        lines = self._masked(texts, prefix, glossary, verbatim and self.info.verbatim)
+        sources = iter(self.tokenizer.encode_normalised([part.source for line in lines for part in line]))
+        sentences = []
+        for number, line in enumerate(lines, first_line):
+            for index, (masked, source) in enumerate(zip(line, sources, strict=False)):
+                # A model that has not learned placeholders gets its terms by constrained beam search.
+                terms = glossary.spans(masked.source) if glossary and not self.info.verbatim else []
+                phrases = self.tokenizer.encode_target([term.text for term in terms]) if terms else []
                 usual = int(2 * self.info.length_ratio * len(source)) + 10 + sum(map(len, phrases))
                 most = config.max_tokens or min(MAX_TOKENS, usual + (config.min_tokens or 0))
-                start = () if index else forced
-                seed = stream_seed(config, line, index)
-                requests.append(Request(most, start, phrases, seed, int(not start), [*self.tag, *source]))
+                start, seed = () if index else forced, stream_seed(config, number, index)
+                tagged = [*self.tag, *(source or [EOS])]
+                request = Request(most, start, phrases, seed, int(not start), tagged, masked.placeholders)
+                sentences.append(Sentence(request, [], masked))
+        self._translate(sentences, config)
+        found = iter(sentences)
+        results = [list(islice(found, len(line))) for line in lines]
         if on_text:
-            done, gaps = [], [" " if index else "" for parts in lines for index in range(len(parts))]
-            for request, own, gap in zip(requests, hidden, gaps, strict=True):
-                on_text(gap)
-                done.append(self._streamed(request, own, config, on_text))
-        else:
-            done = self._translated(requests, hidden, config)
-        found = iter(done)
-        return [list(islice(found, len(parts))) for parts in lines]
+            on_text(" ".join(joined(parts)[0].text for parts in results))
+        return results
+
+    def _masked(
+        self, texts: list[str], prefix: str, glossary: Glossary | None, verbatim: bool
+    ) -> list[list[Masked]]:
+        """Each text's sentences, as the model is to read them."""
+        parted = [without_bullet(text) if verbatim else ("", tidy(text)) for text in texts]
+        names = self._names([text for _, text in parted]) if verbatim else [[]] * len(texts)
+        lines = []
+        for (bullet, text), own_names in zip(parted, names, strict=True):
+            spans = verbatim_spans(text, self.tokenizer) if verbatim else []
+            terms = _uncut(glossary.spans(text), spans) if glossary and self.info.verbatim else []
+            # What the prefix has written already is left to the model.
+            spans = [span for span in (*terms, *spans, *own_names) if f" {span.text} " not in f" {prefix} "]
+            line = list(masked_sentences(text, spans, self.tokenizer, self.info.longest_source))
+            if verbatim:
+                line = [part if any(map(str.isalpha, part.source)) else _untranslated(part) for part in line]
+            lines.append([replace(line[0], before=bullet + line[0].before), *line[1:]] if bullet else line)
+        return lines
+
+    def _names(self, texts: list[str]) -> list[list[Span]]:
+        """Each text's unknown names: spelled by the model if it has learned that, or else to be copied."""
+        spells = self.info.spells_names and not self.tag
+        lines = [
+            name_spans(text, self.tokenizer) if spells or self.tokenizer.copies_names else []
+            for text in texts
+        ]
+        if not spells:
+            return lines
+        names = list(dict.fromkeys(span.label.lower() for line in lines for span in line))
+        letters = self.tokenizer.encode_letters(names)
+        requests = [Request(2 * len(row), min_tokens=1, source=row) for row in letters]
+        found = self._search(requests, self.method(), None, banned=self._foreign_tokens)
+        spellings = {name: best.text or name for name, (best,) in zip(names, found, strict=True)}
+        return [[span._replace(text=spellings[span.label.lower()]) for span in line] for line in lines]
+
+    def _translate(self, sentences: list[Sentence], config: DecodingConfig) -> None:
+        """Fill in each sentence's outputs. One with a known kind of fault is searched again, under a ban."""
+
+        def search(chosen: list[Sentence], config: DecodingConfig, banned: Sequence[int] = ()) -> None:
+            found = self._search([sentence.request for sentence in chosen], config, None, banned=banned)
+            for sentence, outputs in zip(chosen, found, strict=True):
+                sentence.outputs[:] = outputs
+
+        worded = [sentence for sentence in sentences if sentence.masked.source]
+        search(worded, config)
+        if garbled := list(filter(self._is_garbled, worded)):
+            search(garbled, config, self._blank_and_foreign_tokens)
+        # A ban on repeats in every search would spoil sound outputs that have them.
+        may_ban = config.strategy == "beam" and config.no_repeat_ngram is None
+        if looping := [sentence for sentence in worded if may_ban and self._loops(sentence, config)]:
+            banning = replace(config, no_repeat_ngram=_BANNED_RUN[self.tokenizer.kind])
+            search(looping, banning, self._blank_and_foreign_tokens)
+        for _, outputs, masked in sentences:
+            outputs[:] = [
+                replace(output, text=masked.before + masked.restored(output.text) + masked.after)
+                for output in outputs or [Output("", 0.0, [], [])]
+            ]
+
+    def _is_garbled(self, sentence: Sentence) -> bool:
+        """Whether an output is empty, or has a word in the source's script that is not the source's."""
+        texts = [output.text for output in sentence.outputs]
+        if not all(texts):
+            return True
+        script = self._foreign_script
+        if not (script and script.search(written := " ".join(texts).lower())):
+            return False
+        (prefix, *phrases) = self.tokenizer.decode([sentence.request.prefix, *sentence.request.required])
+        given = set(_WORD.findall(" ".join([sentence.masked.source, prefix, *phrases]).lower()))
+        return any(script.search(word) and word not in given for word in _WORD.findall(written))
+
+    def _loops(self, sentence: Sentence, config: DecodingConfig) -> bool:
+        best, has_room = sentence.outputs[0], config.max_tokens is None  # then only a loop reaches the limit
+        ran_out = has_room and best.tokens[-1:] != self.tokenizer.pieces([EOS])
+        return (ran_out or has_loop(best.text)) and not has_loop(sentence.masked.source)
+
+    @cached_property
+    def _foreign_script(self) -> re.Pattern[str] | None:
+        """The source's script, if the target has another."""
+        ours, theirs = script_of(self.tokenizer.source_lang), script_of(self.tokenizer.target_lang)
+        return ours if ours and theirs and not theirs.search(ours.pattern) else None
+
+    @cached_property
+    def _foreign_tokens(self) -> list[int]:
+        return self._tokens_where(self._foreign_script.search) if self._foreign_script else []
+
+    @cached_property
+    def _blank_and_foreign_tokens(self) -> list[int]:
+        return self._tokens_where(lambda text: not text) + self._foreign_tokens
+
+    def _tokens_where(self, test: Callable[[str], object]) -> list[int]:
+        tokens = range(EOS + 1, self.tokenizer.output_size)
+        return list(compress(tokens, map(test, self.tokenizer.decode([token] for token in tokens))))
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[Output]:
         """How likely the model finds each target as its source's translation, as a log-probability."""
@@ -142,95 +232,15 @@ class Translator(TextModel):
 
         return plot_attention(self.direction_of(text, to), text, self.method(**options))
 
-    def _streamed(
-        self, request: Request, hidden: Placeholders, config: DecodingConfig, on_text: OnText
-    ) -> Sentence:
-        """A sentence that hides anything is held back until it is whole."""
-        if not hidden:
-            return Sentence(request, self._search([request], config, on_text)[0])
-        (sentence,) = self._translated([request], [hidden], config)
-        on_text(sentence.outputs[0].text)
-        return sentence
 
-    def _translated(
-        self, requests: list[Request], hidden: list[Placeholders], config: DecodingConfig
-    ) -> list[Sentence]:
-        """Search, and put back what was hidden. An output that spoils a stand-in gives way to another."""
-        outputs = self._search(requests, config, None)
-        if config.strategy == "beam" and config.no_repeat_ngram is None:
-            self._mend_loops(requests, outputs, config)
-        sentences = list(map(Sentence, requests, outputs, hidden))
-        pending: list[tuple[Sentence, int]] = []
-        spoiled: dict[int, list[int]] = {}
-        for i, (request, found, hid) in enumerate(sentences):
-            for rank, output in enumerate(found if hid else ()):
-                if hid.wordless and not (request.prefix or request.required):
-                    found[rank] = replace(output, text=hid.wordless)
-                elif hid.fits(output.text):
-                    pending.append((sentences[i], rank))
-                else:
-                    spoiled.setdefault(i, []).append(rank)
-        self._put_back(pending)
-        if spoiled:
-            fallbacks = [hidden[i].fallback or Placeholders() for i in spoiled]
-            sources = self.tokenizer.encode_source([fallback.source for fallback in fallbacks])
-            again = [
-                replace(requests[i], source=[*self.tag, *ids])
-                for i, ids in zip(spoiled, sources, strict=True)
-            ]
-            for (i, ranks), second in zip(
-                spoiled.items(), self._translated(again, fallbacks, config), strict=True
-            ):
-                if 0 in ranks:
-                    sentences[i] = second
-                for rank, output in zip(ranks, cycle(second.outputs)):
-                    outputs[i][rank] = output
-        return sentences
+def _uncut(terms: list[Span], spans: list[Span]) -> list[Span]:
+    """The terms that do not begin or end inside a span, such as an address."""
+    inner = {place for span in spans for place in range(span.start + 1, span.end)}
+    return [term for term in terms if term.start not in inner and term.end not in inner]
 
-    def _put_back(self, chosen: list[tuple[Sentence, int]]) -> None:
-        """Give these outputs, by rank, their hidden spans. Their tokens and scores stay the model's."""
-        pairs = {
-            i: (request.source, self.written(request, outputs[rank]))
-            for i, ((request, outputs, hidden), rank) in enumerate(chosen)
-            if hidden.insertions
-        }
-        network = self.decoding_network(self.members[0])
-        weights = word_attention(network, self.tokenizer, list(pairs.values()), len(self.tag), self.device)
-        attention = dict(zip(pairs, weights, strict=True))
-        for i, ((request, outputs, hidden), rank) in enumerate(chosen):
-            prefix, *terms = self.tokenizer.decode([request.prefix, *request.required])
-            text = hidden.finished(outputs[rank].text, attention.get(i), prefix, terms)
-            outputs[rank] = replace(outputs[rank], text=text)
 
-    def _mend_loops(
-        self, requests: list[Request], outputs: list[list[Output]], config: DecodingConfig
-    ) -> None:
-        """Search again, with repeats banned, where the output loops and its source does not.
-
-        A ban on every search would spoil sound outputs, such as those with 1000000 in them.
-        """
-        has_room = config.max_tokens is None  # then only a loop reaches the length limit
-        suspects = [
-            i
-            for i, (best, *_) in enumerate(outputs)
-            if has_loop(best.text) or (has_room and best.tokens[-1:] != self.tokenizer.pieces([EOS]))
-        ]
-        sources = self.tokenizer.decode(requests[i].source for i in suspects)
-        looping = [i for i, source in zip(suspects, sources, strict=True) if not has_loop(source)]
-        banning = replace(config, no_repeat_ngram=_BANNED_RUN[self.tokenizer.kind])
-        for i, mended in zip(
-            looping, self._search([requests[i] for i in looping], banning, None), strict=True
-        ):
-            outputs[i] = mended
-
-    def _required(self, parts: list[list[int]], glossary: Glossary) -> list[list[list[int]]]:
-        """Each part's glossary phrases. A term that straddles a cut goes to the part where it begins."""
-        texts = self.tokenizer.decode(parts)
-        required = [glossary.required_by(text) for text in texts]
-        for i in range(len(texts) - 1):
-            together = glossary.required_by(f"{texts[i]} {texts[i + 1]}")
-            required[i] += [term for term in together if term not in required[i] + required[i + 1]]
-        return [self.tokenizer.encode_target(terms) for terms in required]
+def _untranslated(masked: Masked) -> Masked:
+    return Masked(before=masked.before + masked.restored(masked.source) + masked.after)
 
 
 def as_pairs(sources: Sequence[str], targets: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from seq2seq.data.lines import one_line
 from seq2seq.data.text import tidy
+from seq2seq.data.tokenizer import in_target_script
 from seq2seq.decoding.config import AMATEUR_OPTIONS, STRATEGIES_THAT_TAKE, DecodingConfig, StrategyName
 from seq2seq.documents.document import Document
 from seq2seq.errors import require
@@ -26,7 +27,6 @@ from seq2seq.server.service import (
     UNKNOWN,
     Served,
     familiarity,
-    in_target_script,
     language_name,
     languages,
     translate_lines,
@@ -129,7 +129,7 @@ async def translate(body: TextBody, service: Served) -> Translation:
     service.limit_text([body.text])
     translator = service.translator(body.text, AUTO, body.target, body.model)
     document = Document(body.text, translate_lines)
-    texts = [text for text in document.texts if not in_target_script(translator, text)]
+    texts = [text for text in document.texts if not in_target_script(text, translator.tokenizer)]
     method = translator.method(n_best=_ALTERNATIVES)
     service.limit_paths(method)
     lines = await service.worker.sentences(translator, method, texts)

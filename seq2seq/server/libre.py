@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from seq2seq.data.text import language_code, script_of
+from seq2seq.data.tokenizer import in_target_script
 from seq2seq.documents.document import Document, tags_fit, untagged
 from seq2seq.documents.html import translate_html
 from seq2seq.errors import require
@@ -18,7 +19,6 @@ from seq2seq.server.service import (
     Served,
     Service,
     familiarity,
-    in_target_script,
     language_name,
     languages,
     translate_lines,
@@ -91,7 +91,7 @@ async def _read(request: Request, schema: type[B]) -> B:
 
 def _detection(translator: Translator, text: str) -> Detection:
     source, target = languages(translator)
-    if in_target_script(translator, text) and (script := script_of(target)):
+    if in_target_script(text, translator.tokenizer) and (script := script_of(target)):
         letters = "".join(filter(str.isalpha, text))
         share = len(script.findall(letters)) / max(len(letters), 1)
         return {"language": target, "confidence": round(100 * share, 1)}
@@ -107,7 +107,7 @@ def _already_in_target(service: Service, texts: list[str], body: TranslateBody) 
         knowing = (model for model in service.translators if target in languages(model))
         return next(knowing, None) if language_code(body.source) == target else None
     found = service.translator(whole, AUTO, None)
-    if found.info.both_directions and any(in_target_script(found, text) for text in texts):
+    if found.info.both_directions and any(in_target_script(text, found.tokenizer) for text in texts):
         return None  # some are in the model's other language
     return found if languages(found)[0] == target and familiarity(found, whole) >= 0.5 else None
 
@@ -123,7 +123,9 @@ async def _translations(
         found = await service.worker.sentences(translator, method, lines)
         return [[output.text for output in joined(line)] for line in found]
 
-    texts = [text for text in dict.fromkeys(texts) if not in_target_script(translator, untagged(text))]
+    texts = [
+        text for text in dict.fromkeys(texts) if not in_target_script(untagged(text), translator.tokenizer)
+    ]
     table = dict(zip(texts, await ranked(texts), strict=True))
     # A model that spoils tags also leaves bits of them among its words, so it tries again with none.
     if spoiled := [text for text in texts if body.format == "html" and not tags_fit(text, table[text][0])]:

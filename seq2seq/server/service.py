@@ -8,8 +8,7 @@ from typing import Annotated, TypeVar
 from babel import Locale
 from fastapi import Depends, Request
 
-from seq2seq.data.text import language_code, script_of
-from seq2seq.data.tokenizer import side_of
+from seq2seq.data.text import language_code
 from seq2seq.decoding import search
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.documents.document import Translate
@@ -42,14 +41,6 @@ def language_name(code: str) -> str:
 def familiarity(translator: Translator, text: str) -> float:
     """The share of a text's words that the translator saw in training."""
     return 1 - translator.tokenizer.unseen_share(text)
-
-
-def in_target_script(translator: Translator, text: str) -> bool:
-    """Whether a text is written in the target's script, where that is not also the source's."""
-    source, target = map(script_of, languages(translator))
-    if not (target and source != target and target.search(text)):
-        return False
-    return side_of(text, translator.tokenizer) == "target"
 
 
 def translate_lines(source: str, translate: Translate, _: object = None) -> str:

@@ -9,7 +9,7 @@ from seq2seq.checkpoint import ModelInfo
 from seq2seq.data.batching import Examples
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import flag, require
-from seq2seq.inference.placeholders import suits
+from seq2seq.inference.spans import suits
 from seq2seq.kernels.device import training_precision
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY, ModelConfig
 from seq2seq.training.config import Options, RunConfig, TrainingConfig

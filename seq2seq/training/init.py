@@ -32,6 +32,7 @@ _MOST_TOKENS = 6000  # on each side; rarer ones keep their random rows
 _ROUNDS = 3
 _ROW_LENGTH, _SIMILARITY_SHARE, _READOUT_GAIN = 0.7, 0.6, 0.5
 _MOSTLY_SOURCE = 4  # times as common in the sources as in the targets
+_PLACEHOLDER_FREQUENCY = 0.001
 _RARE = 5.0  # added to counts, so that one sighting is not taken for certainty
 
 
@@ -58,6 +59,9 @@ def initial_model(
                 torch.nn.init.uniform_(parameter, -reach, reach)
         else:
             start_from_counts(model.network, corpus.real, both)
+            if corpus.real.source and info.verbatim:  # the corpus has none, but training will
+                placeholders = list(corpus.tokenizer.placeholder_ids.values())
+                model.network.output.bias.data[placeholders] = math.log(_PLACEHOLDER_FREQUENCY)
         if pretrained:
             start_from_language_model(model.network, pretrained.network, corpus.real)
     return model

@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ from seq2seq.kernels.device import choose_device, using_threads
 from seq2seq.model.config import ModelConfig
 from seq2seq.training import backtranslate, defaults, distributed, init
 from seq2seq.training.arguments import Arguments, parse_arguments
+from seq2seq.training.augment import Augmenter, Pair, has_names, read_dictionaries
 from seq2seq.training.config import Options, RunConfig, layered
 from seq2seq.training.distributed import is_main, on_main
 from seq2seq.training.interruptions import CLOCK, pass_on
@@ -124,6 +125,7 @@ class Setup(NamedTuple):
     pretrained: SavedModel | None
     saved: Options
     """The options of the run that is resumed. Empty for a new one."""
+    dictionaries: list[list[Pair]]
 
 
 def set_up(arguments: Arguments, pretrained: SavedModel | None = None) -> Setup:
@@ -146,7 +148,7 @@ def set_up(arguments: Arguments, pretrained: SavedModel | None = None) -> Setup:
     config = RunConfig.of(options)
     device = choose_device(distributed.local_device(config.training.device))
     require(
-        not (config.corpus.both_directions and tokenizer and not tokenizer.is_two_way),
+        not (config.corpus.both_directions and tokenizer and not tokenizer.two_way),
         "The reused vocabulary writes one language, and --both-directions and --monolingual need both. "
         "Reuse a model that was trained with --both-directions, or start afresh.",
     )
@@ -163,15 +165,18 @@ def set_up(arguments: Arguments, pretrained: SavedModel | None = None) -> Setup:
     )
     with _current(device):
         config = defaults.resolved(options, corpus.train, device, from_translator and bool(launch.init_from))
+    dictionaries = read_dictionaries(config.corpus, corpus)
     if is_main():
         say(f"{corpus.report}\n{arguments.preset.note}".strip())
-    return Setup(arguments, config, corpus, device, pretrained, saved)
+        for path, entries in zip(config.corpus.dictionary, dictionaries, strict=True):
+            say(f"Dictionary: {len(entries):,} entries in {path}")
+    return Setup(arguments, config, corpus, device, pretrained, saved, dictionaries)
 
 
 @contextmanager
 def open_trainer(setup: Setup, started: float) -> Iterator[Trainer]:
     """A trainer that is ready for its next step. Its folder is locked, and holds all that --resume needs."""
-    arguments, config, corpus, device, pretrained, saved = setup
+    arguments, config, corpus, device, pretrained, saved, dictionaries = setup
     folder = arguments.folder
     with ExitStack() as stack, _current(device), using_threads(config.training.threads):
         if saved:
@@ -180,9 +185,13 @@ def open_trainer(setup: Setup, started: float) -> Iterator[Trainer]:
             )
         else:
             model = init.initial_model(config, corpus, pretrained, arguments.preset.note, arguments.classes)
+            if any(map(has_names, dictionaries)) and corpus.tokenizer.kind != "word":
+                model.info = replace(model.info, spells_names=True)
         on_main(_claim_folder, arguments, bool(saved), stack)
         model.network.to(device).train()
-        trainer = Trainer(model, corpus, config.training, folder)
+        varies = corpus.train.source and (model.info.verbatim or dictionaries)
+        augmenter = Augmenter(corpus, model.info.verbatim, dictionaries) if varies else None
+        trainer = Trainer(model, corpus, config.training, folder, augmenter)
         if saved:
             trainer.load_checkpoint()
         else:

@@ -1,10 +1,12 @@
 """The training step and the training loop. They are the same for a translator and a language model."""
 
+import math
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ from seq2seq.kernels.graphs import Graphed
 from seq2seq.model.seq2seq import Carried, Seq2Seq
 from seq2seq.tokens import EOS
 from seq2seq.training import distributed
+from seq2seq.training.augment import SHARD, Augmenter
 from seq2seq.training.config import TrainingConfig
 from seq2seq.training.distributed import is_main, on_main
 from seq2seq.training.interruptions import CLOCK, deferred_signals
@@ -51,13 +54,22 @@ class StepBatch(NamedTuple):
 
 class Trainer:
     def __init__(
-        self, model: SavedModel, corpus: PreparedCorpus, config: TrainingConfig, folder: RunFolder
+        self,
+        model: SavedModel,
+        corpus: PreparedCorpus,
+        config: TrainingConfig,
+        folder: RunFolder,
+        augmenter: Augmenter | None,
     ) -> None:
         self.model, self.network, self.corpus = model, model.network, corpus
         self.config, self.folder, self.progress = config, folder, Progress()
         self.device = self.network.embedding.weight.device
         self.batches = self._batches_of(corpus.train)
-        self.schedule = Schedule(config, self.batches.tokens)
+        self.augmenter, epoch_tokens = augmenter, self.batches.tokens
+        if augmenter and config.epochs:  # what it adds belongs to an epoch too
+            shard = next(augmenter.shards(corpus.train, config.seed, 0))
+            epoch_tokens = self._batches_of(shard).tokens * math.ceil(len(corpus.train) / SHARD)
+        self.schedule = Schedule(config, epoch_tokens)
         self.validator = Validator(model, corpus, config.precision, self.batches.batch_tokens)
         distributed.broadcast_weights(self.network)
         self.optimizer = Optimizer(self.network, config)
@@ -121,9 +133,11 @@ class Trainer:
 
     def epoch_batches(self, examples: Examples, seed: int, epoch: int, start: int) -> Iterator[StepBatch]:
         """An epoch's batches from number `start` on. They depend on nothing else, so a run can resume."""
-        batches, own = self._batches_of(examples), self.config.accumulate
+        shards = self.augmenter.shards(examples, seed, epoch) if self.augmenter else [examples]
+        plans = ((own, plan) for own in map(self._batches_of, shards) for plan in own.plan((seed, epoch)))
+        own = self.config.accumulate
         first, count = distributed.rank() * own, distributed.world_size() * own
-        for plan in batches.plan((seed, epoch))[start:]:
+        for batches, plan in islice(plans, start, None):
             yield StepBatch([batches.build(plan.part(first + i, count)) for i in range(own)], plan.tokens)
 
     def _batches_of(self, examples: Examples) -> Batches:

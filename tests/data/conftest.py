@@ -69,8 +69,11 @@ def aligned(write):
 
 
 @pytest.fixture
-def run():
+def run(monkeypatch):
     """`prepare`, taking options as the command line does, and a single name where a tuple goes."""
+    monkeypatch.setattr(
+        "seq2seq.data.vocabulary.carries_case", lambda _: True
+    )  # so that text reads back as it is
 
     def run(tokenizer=None, vocabulary="subword", vocabulary_size=None, **options):
         for name, value in options.items():

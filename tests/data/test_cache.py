@@ -9,6 +9,7 @@ import pytest
 
 import seq2seq
 from seq2seq.data import dataset
+from seq2seq.data.config import CorpusConfig, VocabularyConfig
 from seq2seq.errors import UserError
 
 
@@ -89,8 +90,9 @@ def test_an_unusable_cache_names_the_variable(run, write, monkeypatch):
         run(text="a.txt")
 
 
-def test_another_process_gets_the_same_ids_without_heavy_imports(run, aligned, pairs, cache_folder):
-    fingerprint = run(**aligned(pairs)).fingerprint
+def test_another_process_gets_the_same_ids_without_heavy_imports(aligned, pairs, cache_folder):
+    aligned(pairs)
+    fingerprint = dataset.prepare(CorpusConfig(("train.en",), ("train.ur",)), VocabularyConfig()).fingerprint
     shutil.rmtree(cache_folder)
     program = (
         "import sys; from seq2seq.data.dataset import *;"

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seq2seq.data.config import VocabularyConfig
+from seq2seq.data.text import fold_source, fold_target
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.data.vocabulary import default_size, learn_vocabulary
 from seq2seq.errors import UserError
@@ -38,8 +39,8 @@ def tokenizer(request):
 def test_any_text_comes_back_normalised(tokenizer, text):
     (source,), (target,) = tokenizer.encode_source([text]), tokenizer.encode_target([text])
     assert tokenizer.decode([source, target]) == [
-        tokenizer.normalise_source(text),
-        tokenizer.normalise_target(text),
+        fold_source(tokenizer.normalise_source(text)),
+        fold_target(tokenizer.normalise_target(text), tokenizer.target_lang),
     ]
     assert all(EOS < token < tokenizer.size for token in source)
     assert all(EOS < token < tokenizer.output_size for token in target)

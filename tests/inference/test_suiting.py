@@ -1,15 +1,16 @@
-"""Placeholders are for translators, and leave a model with another request alone."""
+"""Placeholders are for translators, and leave a model with another task alone."""
 
+import codecs
 import itertools
-import json
-import shutil
 from pathlib import Path
 
 import pytest
 
 import seq2seq
 from seq2seq.data.batching import Examples, in_memory
-from seq2seq.inference.placeholders import suits
+from seq2seq.data.config import VocabularyConfig
+from seq2seq.data.vocabulary import learn_vocabulary
+from seq2seq.inference.spans import suits
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,7 @@ from seq2seq.inference.placeholders import suits
         ("9 may 1998", "1998-05-09", False),
         ("1998-05-09", "9 May 1998", False),
         ("We have 25 books.", "We have twenty-five books.", False),
-        ("Zaid Khan", "زید خان", False),
+        ("Zaid Khan", "زید خان", True),
         ("We have 25 books.", "ہمارے پاس ۲۵ کتابیں ہیں۔", True),
         ("وہ آیا۔", "He came.", True),
     ],
@@ -44,9 +45,22 @@ def test_a_model_that_reverses_digits_is_not_corrected(toy, tmp_path):
     assert seq2seq.load(tmp_path / "run").translate("1 2 3") == "3 2 1"
 
 
-def test_a_model_of_format_1_has_placeholders_only_if_its_card_is_told(tmp_path):
-    folder = Path(shutil.copytree(Path(__file__).parents[1] / "formats/1/translator", tmp_path / "old"))
-    assert "{a}" not in seq2seq.load(folder).translate("Ali eats {a}.")
-    info = folder / "model.json"
-    info.write_text(json.dumps(json.loads(info.read_text()) | {"verbatim": True}))
-    assert "{a}" in seq2seq.load(folder).translate("Ali eats {a}.")
+@pytest.mark.parametrize(
+    "change", [str.swapcase, lambda text: text[::-1], lambda text: codecs.encode(text, "rot13")]
+)
+def test_a_task_that_depends_on_letter_case_keeps_it(change, toy_pairs):
+    sources = [source.replace("rice", "Rice").replace("fish", "FISH") for source, _ in toy_pairs]
+    tokenizer = learn_vocabulary(
+        [(text, change(text)) for text in sources], VocabularyConfig("char"), None, None
+    )
+    assert tokenizer.decode(tokenizer.encode_source(["Ali eats FISH"])) == ["Ali eats FISH"]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_old_model_reads_text_as_it_was_trained_to_and_still_takes_a_glossary(version):
+    old = seq2seq.load(Path(__file__).parents[1] / f"formats/{version}/translator")
+    ((sentence,),) = old.sentences(["Ali eats {a}."], old.method())
+    assert old.tokenizer.decode([sentence.request.source]) == ["Ali eats {a}."]
+    assert "باسمتی" in old.translate("Ali eats rice.", glossary={"rice": "باسمتی"})
+    with pytest.raises(seq2seq.UserError, match="needs beam search"):
+        old.translate("Ali eats rice.", glossary={"rice": "باسمتی"}, strategy="sample")

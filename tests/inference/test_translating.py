@@ -11,7 +11,7 @@ from seq2seq import UserError
 from seq2seq.data.text import has_loop
 from seq2seq.evaluation.compare import METHODS
 from seq2seq.inference.glossary import Glossary
-from seq2seq.inference.splitting import Splitter
+from seq2seq.inference.placeholders import masked_sentences
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,7 @@ def test_urdu_is_split_at_its_own_stops(model):
 def test_an_overlong_sentence_goes_in_parts_that_lose_nothing(model, text):
     parts = [sentence.request.source for sentence in model.sentences([text], model.method(beam=1))[0]]
     assert max(map(len, parts)) <= model.info.longest_source
-    assert [token for part in parts for token in part] == model.tokenizer.encode_source([text])[0]
+    assert "".join(model.tokenizer.decode(parts)).replace(" ", "") == text.lower().replace(" ", "")
     assert len(model.translate(text, beam=1).split()) >= len(parts)
 
 
@@ -93,7 +93,8 @@ def test_streamed_text_adds_up_to_the_output(model, writer_folder):
         for seed in range(10):
             pieces, config = [], own.method(temperature=2.5, seed=seed, max_tokens=40)
             ((output,),) = own.outputs([line], config, on_text=pieces.append)
-            assert len(pieces) > 1 and "".join(pieces).split() == output.text.split()
+            assert "".join(pieces).split() == output.text.split()
+            assert own is model or len(pieces) > 1  # a translation may be searched again, so it comes whole
 
 
 def test_beam_search_mends_a_loop_and_leaves_sound_outputs_alone(translator_folder, model, toy_pairs):
@@ -112,16 +113,15 @@ def test_a_forced_prefix_begins_the_translation(model):
 
 
 def test_a_glossary_binds_only_where_its_term_is(model, toy_pairs, tmp_path):
-    (tmp_path / "terms.tsv").write_text("\ufeffRICE\tباسمتی\r\n\r\n\t\r\nice \t برف\t\r\n", encoding="utf-8")
+    (tmp_path / "terms.tsv").write_text("\ufeffRice\tباسمتی\r\n\r\n\t\r\nice \t برف\t\r\n", encoding="utf-8")
     bound, free = model.translate(["Ali eats rice.", "Ali eats fish."], glossary=tmp_path / "terms.tsv")
     assert "باسمتی" in bound and "برف" not in bound and free == dict(toy_pairs)["Ali eats fish."]
-    with pytest.raises(UserError, match="needs beam search"):
-        model.translate("Ali eats fish.", glossary={"rice": "باسمتی"}, strategy="sample")
+    assert "باسمتی" in model.translate("Ali eats rice.", glossary={"rice": "باسمتی"}, strategy="sample")
 
 
 def test_the_longest_term_wins_and_a_bad_glossary_is_refused(model, tmp_path):
     glossary = Glossary({"red": "لال", "red sea": "بحیرہ احمر"}, model.tokenizer)
-    assert glossary.required_by("The Red Sea, tired.") == ["بحیرہ احمر"]
+    assert [term.text for term in glossary.spans("The Red Sea, tired.")] == ["بحیرہ احمر"]
     for text, message in (
         ("tea\tچائے\negg\tانڈا\nrice\n", "line 3"),
         ("a\tب\nA\tپ\n", "Keep one"),
@@ -186,9 +186,12 @@ def test_a_long_line_is_split_a_window_at_a_time(model, toy_pairs, monkeypatch):
     lengths, segment = [], sentencex.segment
     monkeypatch.setattr(sentencex, "segment", lambda *own: lengths.append(len(own[1])) or segment(*own))
     sources = [source for source, _ in toy_pairs] * 10
-    prose, ticks = Splitter(model.tokenizer, 100).parts([" ".join(sources), "a " + "`" * 25_000])
-    assert [part.copies.source for part in prose] == sources
-    assert sum(part.copies.source.count("`") for part in ticks) == 25_000
+    prose, ticks = (
+        list(masked_sentences(text, [], model.tokenizer, 100))
+        for text in (" ".join(sources), "a " + "`" * 25_000)
+    )
+    assert [part.source for part in prose] == sources
+    assert sum(part.source.count("`") for part in ticks) == 25_000
     assert max(lengths) <= 10_000
 
 

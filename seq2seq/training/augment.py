@@ -1,0 +1,349 @@
+"""Varies a translator's training pairs, anew in each epoch, to teach what the corpus alone does not.
+
+Some pairs get placeholders, in slots where a word and its translation are both known. Some get a slip of the
+finger, or lose their full stop. A dictionary's entries come alone, and in slots of the corpus's sentences.
+"""
+
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import regex
+
+from seq2seq.data.batching import Examples, in_memory
+from seq2seq.data.config import CorpusConfig
+from seq2seq.data.dataset import PreparedCorpus
+from seq2seq.data.text import tidy
+from seq2seq.errors import require
+from seq2seq.inference.glossary import read_terms
+from seq2seq.inference.placeholders import with_placeholders
+from seq2seq.inference.spans import Span, values_in, verbatim_spans
+from seq2seq.tokens import CLOSINGS, EOS, FIELDS, KINDS, NUMBERS, OPENINGS, SOS, TERMS, UNK
+from seq2seq.training.init import commonest, expected_alignments, spread_sample
+
+SHARD = 100_000
+"""The pairs that are varied and held in memory at once."""
+
+# Shares of the pairs. Verbatim spans are hidden wherever both sides have them, in that share of the pairs.
+_VERBATIM, _TERM, _TAG, _NO_STOP = 0.8, 0.1, 0.05, 0.08
+_TYPOS_BY_EPOCH = 0.05, 0.15, 0.3, 0.4  # text that is still new gains nothing from noise
+_AS_FIELD, _WORD_ALONE, _ENTRY_AS_TERM = 0.25, 0.05, 0.25
+# Dictionary entries for each pair of the corpus: in sentences, alone and spelled. And the most for an entry.
+_IN_SENTENCES, _ALONE, _SPELLED, _MOST_REPEATS = 0.4, 0.7, 1.0, 3
+_ALIGNED_PAIRS, _LEAST_ALIGNED = 15_000, 0.2
+_COMMON = 10  # times in the corpus; such a word needs no dictionary, whose senses are often rare ones
+_MOST_CARRIER_WORDS, _FEWEST_CARRIERS = 12, 30
+
+_WORD = regex.compile(r"\p{Han}|(?:(?!\p{Han})[\p{L}\p{M}])++")
+_NOT_PROSE = regex.compile(r"[\d<{%@`$_/#&]")
+
+Pair = tuple[str, str]
+Lexicon = Mapping[str, Sequence[str]]
+"""Each source word's translations, all in lower case."""
+
+
+class Slot(NamedTuple):
+    """A source word and its translation, in a pair that has each once."""
+
+    source: Span
+    target: Span
+
+
+class Augmenter:
+    def __init__(
+        self, corpus: PreparedCorpus, verbatim: bool, dictionaries: Sequence[Sequence[Pair]]
+    ) -> None:
+        """Only a `verbatim` model is taught placeholders."""
+        self.tokenizer, self.verbatim = corpus.tokenizer, verbatim
+        self.lexicon = aligned_words(self._sample(corpus.train, _ALIGNED_PAIRS)) if verbatim else {}
+        self.dictionary = Dictionary(dictionaries, self._sample(corpus.real, SHARD)) if dictionaries else None
+        # One word in, one word out, which few corpora show. A tag would be needed for a reverse direction.
+        is_taught = self.tokenizer.folds and not (self.tokenizer.two_way or dictionaries)
+        self.words = [(word, own[0]) for word, own in self.lexicon.items() if is_taught and len(own) == 1]
+
+    def _sample(self, examples: Examples, most: int) -> list[Pair]:
+        rows = np.arange(0, len(examples), math.ceil(len(examples) / most))
+        return list(zip(*map(self.tokenizer.decode, _rows(examples, rows)), strict=True))
+
+    def shards(self, examples: Examples, seed: int, epoch: int) -> Iterator[Examples]:
+        """One epoch: each pair once, as it is or varied, among the dictionary's."""
+        order = np.random.default_rng((seed, epoch)).permutation(len(examples))
+        for number, rows in enumerate(np.array_split(order, math.ceil(len(order) / SHARD))):
+            sources, targets = _rows(examples, np.sort(rows))
+            typos = _TYPOS_BY_EPOCH[min(epoch, len(_TYPOS_BY_EPOCH) - 1)]
+            yield self._shard(sources, targets, typos, random.Random(str([seed, epoch, number])))
+
+    def _shard(
+        self, sources: list[list[int]], targets: list[list[int]], typos: float, chance: random.Random
+    ) -> Examples:
+        varied, count = {}, len(sources)
+        for i, pair in enumerate(
+            zip(self.tokenizer.decode(sources), self.tokenizer.decode(targets), strict=True)
+        ):
+            if (new := self._varied(pair, typos, chance)) != pair:
+                varied[i] = new
+        extra = self.dictionary.pairs(len(sources), self.verbatim, chance) if self.dictionary else []
+        extra += chance.sample(self.words, min(len(self.words), int(_WORD_ALONE * len(sources))))
+        new_sources, new_targets = (
+            self.tokenizer.encode_normalised([pair[side] for pair in (*varied.values(), *extra)], bool(side))
+            for side in (0, 1)
+        )
+        for i, source, target in zip(varied, new_sources, new_targets, strict=False):
+            tag = sources[i][:1] if sources[i][0] in (SOS, EOS) else []
+            sources[i], targets[i] = tag + source, target
+        sources, targets = sources + new_sources[len(varied) :], targets + new_targets[len(varied) :]
+        if self.dictionary and (names := self.dictionary.names):
+            for name in chance.choices(names, k=min(int(_SPELLED * count), _MOST_REPEATS * len(names))):
+                source, target = self.tokenizer.encode_letters(list(name))
+                if UNK not in source + target and max(target) < self.tokenizer.output_size:
+                    sources.append(source)
+                    targets.append(target)
+        return Examples(in_memory(sources), in_memory(targets))
+
+    def _varied(self, pair: Pair, typos: float, chance: random.Random) -> Pair:
+        if self.verbatim:
+            pair = self._with_placeholders(pair, chance)
+        source, target = pair
+        if self.tokenizer.folds and chance.random() < typos:
+            source = with_typo(source, chance)
+        if self.tokenizer.folds and chance.random() < _NO_STOP:
+            source = source.rstrip(".?!۔؟。 ") or source
+        return source, target
+
+    def _with_placeholders(self, pair: Pair, chance: random.Random) -> Pair:
+        hidden = (
+            self._shared_spans(pair) if _NOT_PROSE.search(pair[0]) and chance.random() < _VERBATIM else []
+        )
+        draw = chance.random()
+        if draw < _TERM + _TAG:
+            free = [
+                slot
+                for slot in slots(pair, self.lexicon, copied=True)
+                if not any(_overlap(slot, own) for own in hidden)
+            ]
+            free.sort(
+                key=lambda slot: -len(slot.source.text) * chance.random()
+            )  # long words are content words
+            chosen = free[: chance.choice((1, 1, 2, 3))]
+            if draw < _TERM * _AS_FIELD:
+                chosen = [Slot(source._replace(kind=FIELDS, label=""), target) for source, target in chosen]
+            hidden += (
+                chosen if draw < _TERM else [tag for slot in chosen for tag in _tags_around(slot, chance)]
+            )
+        if not hidden:
+            return pair
+        # Placeholders are drawn at random, so that the model learns them all, and to read which it has.
+        unused = {kind: chance.sample(kind, len(kind)) for kind in KINDS[:-1]}
+        marks: list[tuple[Slot, str]] = []
+        unclosed: list[str] = []
+        for slot in sorted(hidden, key=lambda slot: slot.source[:2]):
+            kind = slot.source.kind
+            if kind == CLOSINGS and unclosed:
+                marks.append((slot, CLOSINGS[OPENINGS.index(unclosed.pop())]))
+            elif unused.get(kind):
+                marks.append((slot, unused[kind].pop()))
+                unclosed += [marks[-1][1]] * (kind == OPENINGS)
+        source, target = (
+            with_placeholders(
+                pair[side],
+                sorted(
+                    ((slot[side], slot[side].as_read(mark)) for slot, mark in marks), key=lambda x: x[0][:2]
+                ),
+            )
+            for side in (0, 1)
+        )
+        return source, target
+
+    def _shared_spans(self, pair: Pair) -> list[Slot]:
+        """The amounts, fields, addresses and tags that both sides have."""
+
+        def key(span: Span) -> object:
+            return (span.kind == NUMBERS and values_in(span.text)) or span.text.lower()
+
+        sources = verbatim_spans(pair[0], self.tokenizer)
+        targets, shared = verbatim_spans(pair[1], self.tokenizer) if sources else [], []
+        for source in sources:
+            if target := next((span for span in targets if key(span) == key(source)), None):
+                targets.remove(target)
+                shared.append(Slot(source, target))
+        return shared
+
+
+def _overlap(one: Slot, other: Slot) -> bool:
+    return any(a.start < b.end and b.start < a.end for a, b in zip(one, other, strict=True))
+
+
+def _tags_around(slot: Slot, chance: random.Random) -> list[Slot]:
+    """An element around the slot's words, or now and then a lone tag before them."""
+    opening = Slot(*(Span(span.start, span.start, OPENINGS, "") for span in slot))
+    closing = Slot(*(Span(span.end, span.end, CLOSINGS, "") for span in slot))
+    return [opening, closing] if chance.random() < 0.85 else [opening]
+
+
+def with_typo(text: str, chance: random.Random) -> str:
+    """The text with one letter inside a word left out, doubled, swapped with the next or replaced."""
+    places = [word.start() + i for word in _WORD.finditer(text) for i in range(1, len(word[0]) - 1)]
+    if not places:
+        return text
+    at = chance.choice(places)
+    this, following, other = text[at], text[at + 1], text[chance.choice(places)]
+    slip = chance.choice((following, this + this + following, following + this, other + following))
+    return text[:at] + slip + text[at + 2 :]
+
+
+def slots(pair: Pair, lexicon: Lexicon, copied: bool = False) -> list[Slot]:
+    """The words of a pair that the lexicon aligns beyond doubt. If `copied`, also those on both sides."""
+    source, target = (text.lower() for text in pair)
+    if (len(source), len(target)) != tuple(map(len, pair)):  # as for Turkish İ
+        return []
+    words = list(_WORD.finditer(source))
+    found: list[Slot] = []
+    counts = Counter(word[0] for word in words)
+    for word in (word for word in words if counts[word[0]] == 1):
+        for translation in lexicon.get(word[0], [word[0]] if copied and len(word[0]) > 3 else []):
+            start = target.find(translation)
+            end = start + len(translation)
+            if start >= 0 and target.count(translation) == 1 and _is_whole(target, start, end):
+                slot = Slot(
+                    Span(word.start(), word.end(), TERMS, word[0], word[0]),
+                    Span(start, end, TERMS, translation),
+                )
+                if not any(_overlap(slot, other) for other in found):
+                    found.append(slot)
+                break
+    return found
+
+
+def _is_whole(text: str, start: int, end: int) -> bool:
+    return not any(place and _WORD.fullmatch(text[place - 1 : place + 1].ljust(2)) for place in (start, end))
+
+
+def aligned_words(pairs: Sequence[Pair]) -> Lexicon:
+    """The common words that IBM Model 1 finds to be each other's translations."""
+    ids: dict[str, int] = defaultdict(lambda: EOS + 1 + len(ids))
+    sides = ([[ids[word] for word in _WORD.findall(pair[side].lower())] for pair in pairs] for side in (0, 1))
+    examples = spread_sample(Examples(*map(in_memory, sides)))
+    assert examples.source is not None
+    sources, targets = commonest(examples.source), commonest(examples.target)
+    counts = expected_alignments(examples, sources, targets, EOS + 1 + len(ids))
+    larger_total = counts.sum(1, keepdim=True).maximum(counts.sum(0))
+    words, lexicon = [""] * (EOS + 1) + list(ids), defaultdict(list)
+    for row, column in (counts > _LEAST_ALIGNED * (larger_total + 1)).nonzero().tolist():
+        if targets[column] > EOS:
+            lexicon[words[sources[row]]].append(words[targets[column]])
+    return lexicon
+
+
+class Entry(NamedTuple):
+    source: str
+    target: str
+    carriers: Sequence[tuple[Pair, Slot]]
+    """Pairs of the corpus with a slot that suits it. A word that is common in the corpus has none."""
+
+
+class Dictionary:
+    """Each word with its best translation, and sentences in which another entry of its kind stands."""
+
+    def __init__(self, tables: Sequence[Sequence[Pair]], corpus: Sequence[Pair]) -> None:
+        source_counts, target_counts = (
+            Counter(_WORD.findall(" ".join(pair[side] for pair in corpus).lower())) for side in (0, 1)
+        )
+        senses: dict[tuple[str, bool], Counter[str]] = defaultdict(Counter)
+        lexicons: list[dict[str, list[str]]] = [defaultdict(list), defaultdict(list)]
+        for table in tables:
+            is_name = has_names(table)
+            for source, target in table:
+                senses[source.lower(), is_name][target] += 1
+                lexicons[is_name][source.lower()].append(target.lower())
+        for word, _ in source_counts.most_common(min(100, len(source_counts) // 20)):  # the function words
+            for lexicon in lexicons:
+                lexicon.pop(word, None)
+
+        carriers = defaultdict(list)
+        for pair in (pair for pair in corpus if 2 <= pair[0].count(" ") < _MOST_CARRIER_WORDS):
+            for is_name, lexicon in zip((False, True), lexicons, strict=True):
+                for slot in slots(pair, lexicon):
+                    for kind in _kinds(slot.source.text, slot.target.text, is_name):
+                        carriers[kind].append((pair, slot))
+
+        self.names = [
+            (source.lower(), target) for table in tables if has_names(table) for source, target in table
+        ]
+        self.entries, weights = [], []
+        for (source, is_name), targets in senses.items():
+            if is_name and (source, False) in senses and source_counts[source] >= _COMMON:
+                continue
+            # The sense that most tables give, and then the one whose words the corpus uses most.
+            target = max(
+                targets, key=lambda t: (targets[t], min(target_counts[w] for w in t.lower().split()))
+            )
+            suited = (carriers[kind] for kind in _kinds(source, target, is_name))
+            own = next((own for own in suited if len(own) >= _FEWEST_CARRIERS), carriers[is_name,])
+            self.entries.append(Entry(source, target, own if source_counts[source] < _COMMON else ()))
+            # A word that several tables or the corpus have is likelier to be met. Names are spelled besides.
+            weights.append(0.3 if is_name else min(targets.total(), 3) + 2 * bool(source_counts[source]))
+        self.cumulative_weights = list(accumulate(weights))
+
+    def pairs(self, corpus_pairs: int, verbatim: bool, chance: random.Random) -> list[Pair]:
+        """Entries drawn at random, to go with so many pairs of the corpus."""
+
+        def drawn(share: float) -> list[Entry]:
+            count = min(math.ceil(share * corpus_pairs), _MOST_REPEATS * len(self.entries))
+            return chance.choices(self.entries, cum_weights=self.cumulative_weights, k=count)
+
+        pairs = [(entry.source, entry.target) for entry in drawn(_ALONE)]
+        for entry in (entry for entry in drawn(_IN_SENTENCES) if entry.carriers):
+            (source, target), slot = chance.choice(entry.carriers)
+            read, written = entry.source, entry.target
+            if verbatim and chance.random() < _ENTRY_AS_TERM:
+                written = chance.choice(TERMS)
+                read = slot.source._replace(label=entry.source).as_read(written)
+            pairs.append(
+                (
+                    with_placeholders(source, [(slot.source, read)]),
+                    with_placeholders(target, [(slot.target, written)]),
+                )
+            )
+        return pairs
+
+
+def has_names(table: Sequence[Pair]) -> bool:
+    """Whether most of a table's entries have a capital on one side."""
+    return sum(source[0].isupper() or target[0].isupper() for source, target in table) > len(table) / 2
+
+
+def _kinds(source: str, target: str, is_name: bool) -> list[tuple[object, ...]]:
+    """From narrow to wide. Words that end alike are often the same part of speech."""
+    if is_name:
+        return [(True,)]
+    return [(False, source[-2:], target[-2:]), (False, source[-2:]), (False,)]
+
+
+def read_dictionaries(config: CorpusConfig, corpus: PreparedCorpus) -> list[list[Pair]]:
+    """The normalised pairs of each of --dictionary's tables."""
+    require(corpus.train.source or not config.dictionary, "A language model has no use for --dictionary.")
+    tokenizer = corpus.tokenizer
+    return [
+        [
+            (tokenizer.normalise_source(source), tokenizer.normalise_target(target))
+            for _, source, target in read_terms(path, tokenizer, config.encoding)
+            if tidy(source) and tidy(target)
+        ]
+        for path in config.dictionary
+    ]
+
+
+def _rows(examples: Examples, rows: np.ndarray) -> list[list[list[int]]]:
+    """The ids of some examples' sources, and those of their targets."""
+    return [
+        [
+            side.ids[start:end].tolist()
+            for start, end in zip(side.offsets[rows], side.offsets[rows + 1], strict=True)
+        ]
+        for side in (examples.source, examples.target)
+        if side is not None
+    ]
