@@ -17,6 +17,7 @@ MEMORY_SUFFIXES = ("tmx", "xlf", "xliff", "po", "pot")
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _PO_BLOCK = 200  # lines that are parsed at once
+_PO_STRING = re.compile(r'(msg\S+\s+)?"([^"\\]|\\.)*+"\s*')
 
 
 class Unit(NamedTuple):
@@ -274,8 +275,11 @@ def _po_blocks(path: str, encoding: str) -> Iterator[tuple[int, Any]]:
             encoding = polib.detect_encoding(stream.read(65536).decode("latin-1") + "\n")
     lines: list[str] = []
     offset, in_translation = 0, False
-    for line in read_lines(path, encoding):
+    for number, line in enumerate(read_lines(path, encoding), 1):
         start = line.removeprefix("#~").lstrip()
+        # polib would take a string's last letter for its closing quote.
+        if start.startswith(("msg", '"')) and not _PO_STRING.fullmatch(start):
+            raise UserError(f"{path}, line {number} is not one string in quotes. Is the file cut short?")
         if start and not start.startswith('"'):
             was_in_translation, in_translation = in_translation, start.startswith("msgstr")
             if was_in_translation and not in_translation and len(lines) >= _PO_BLOCK:

@@ -238,6 +238,15 @@ def test_a_long_catalogue_keeps_its_entries_flags_and_line_numbers(write):
         rows(write("a.po", content + "oops\n"))
 
 
+@pytest.mark.parametrize("last", ['msgstr "Der \\"volle\\" Mond"', 'msgstr ""\n"Der volle Mond"'])
+def test_a_catalogue_that_is_cut_off_inside_a_string_is_refused(write, last):
+    start = 'msgid "sun"\nmsgstr "Sonne"\n\nmsgid "The full moon"\n'
+    assert len(rows(write("a.po", start + last))) == 2
+    for length in range(last.index("Der"), len(last)):
+        with pytest.raises(UserError, match=r"a\.po, line [56].*cut short"):
+            rows(write("a.po", start + last[:length]))
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 @pytest.mark.parametrize("name", ["a.tmx", "a.XLIFF", "a.po"])
 def test_memory_does_not_grow_with_the_file(write, name):
