@@ -43,6 +43,21 @@ class Sequences:
     def first(self, count: int) -> "Sequences":
         return Sequences(self.ids[: self.offsets[count]], self.offsets[: count + 1])
 
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """The offsets in the stream, where each sequence is followed by eos."""
+        return self.offsets + np.arange(len(self.offsets))
+
+    def read(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Spans of the stream as padded columns, at least two long. Position -1 reads as eos."""
+        places = starts + np.arange((ends - starts).max(initial=2))[:, None]
+        inside = places < ends
+        sequence = np.searchsorted(self.bounds, places + 1, side="right") - 1
+        is_token = inside & (self.bounds[sequence] != places + 1)
+        tokens = np.where(inside, EOS, PAD).astype(np.int64)
+        tokens[is_token] = self.ids[(places - sequence)[is_token]]
+        return tokens
+
 
 @dataclass(frozen=True, eq=False)
 class Examples:
@@ -95,24 +110,6 @@ LONGEST_SPAN = 4096
 """A longer line starts afresh after this many tokens, so that it can fill several rows of a batch."""
 
 
-class Stream:
-    """Sequences end to end, each followed by eos, without copying them."""
-
-    def __init__(self, sequences: Sequences) -> None:
-        self.ids = sequences.ids
-        self.bounds = sequences.offsets + np.arange(len(sequences.offsets))
-
-    def read(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """The spans as padded columns, at least two long. Position -1 reads as eos."""
-        places = starts + np.arange((ends - starts).max(initial=2))[:, None]
-        inside = places < ends
-        sequence = np.searchsorted(self.bounds, places + 1, side="right") - 1
-        is_token = inside & (self.bounds[sequence] != places + 1)
-        tokens = np.where(inside, EOS, PAD).astype(np.int64)
-        tokens[is_token] = self.ids[(places - sequence)[is_token]]
-        return tokens
-
-
 class BatchPlan(NamedTuple):
     """Which spans make up a batch."""
 
@@ -136,8 +133,7 @@ class Batches:
 
     def __init__(self, examples: Examples, batch_tokens: int, window: int, carry_state: bool) -> None:
         """A language model's rows are cut every `window` tokens. `carry_state` joins its lines up."""
-        self.source = None if examples.source is None else Stream(examples.source)
-        self.target = Stream(examples.target)
+        self.source, self.target = examples.source, examples.target
         self.batch_tokens, self.carry_state = batch_tokens, carry_state
         self.tokens = int(self.target.bounds[-1])
         self.window = sys.maxsize if self.source else window
@@ -219,5 +215,5 @@ def padded_source(rows: Sequence[Sequence[int]]) -> "Tensor":
     """Sentences as the encoder takes them."""
     import torch
 
-    stream = Stream(in_memory(rows))
-    return torch.from_numpy(stream.read(stream.bounds[:-1], stream.bounds[1:]))
+    sources = in_memory(rows)
+    return torch.from_numpy(sources.read(sources.bounds[:-1], sources.bounds[1:]))

@@ -24,7 +24,7 @@ from seq2seq.data.readers import Corpus, Input, file_digest, list_inputs, open_i
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.data.vocabulary import SAMPLE_CHARACTERS, learn_vocabulary
 from seq2seq.errors import UserError, require
-from seq2seq.files import DRAFT_SUFFIX, patiently, replacing, user_path
+from seq2seq.files import replacing, user_path, write_json
 from seq2seq.tokens import REVERSE_TAG, SYNTHETIC_TAG
 
 _HELD_OUT_SHARE, _MAX_HELD_OUT = 0.05, 1000
@@ -53,7 +53,7 @@ class PreparedCorpus:
 
     @property
     def real(self) -> Examples:
-        """The training examples as the user gave them: once each, and none turned round or synthetic."""
+        """The training examples as the user gave them: once each, and none reversed or synthetic."""
         return self.train.first(self.report.train.used)
 
 
@@ -70,10 +70,14 @@ def prepare(
         return _digest([text, tokenizer.fingerprint, tokenizer.source_lang, tokenizer.target_lang])
 
     with cache_entry(key_with(tokenizer) if tokenizer else _digest([text, asdict(vocabulary)])) as folder:
-        with suppress(OSError, ValueError, LookupError):  # not there, or damaged
+        with suppress(OSError, ValueError, LookupError):  # not there, unfinished or damaged
             return _load(folder, inputs, tokenizer)
-        with _replacing_folder(folder) as draft:
-            _build(draft, inputs, corpus, vocabulary, tokenizer)
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            _build(folder, inputs, corpus, vocabulary, tokenizer)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
         prepared = _load(folder, inputs, tokenizer)
         # A run that resumes gives its tokenizer, and should find the same entry.
         with replacing(folder.with_name(f"{key_with(prepared.tokenizer)}.alias")) as file:
@@ -88,12 +92,11 @@ def _build(
     vocabulary: VocabularyConfig,
     tokenizer: Tokenizer | None,
 ) -> None:
-    """Prepare the corpus in an empty folder."""
+    """Prepare the corpus in a new folder. The summary is written last, and marks it as finished."""
     scratch = folder / "scratch"
-    scratch.mkdir()
-    corpora = list(open_inputs(inputs, config, scratch))
-    columns = list({corpus.origin: corpus.columns for corpus in corpora}.values())
-    report = Report([given.name for given in inputs], _unit(corpora, config), columns=columns)
+    scratch.mkdir(parents=True)
+    corpora = list(open_inputs(inputs, config))
+    report = Report([c.name for c in corpora], _unit(corpora, config), columns=[c.columns for c in corpora])
     sides = ("source", "target") if report.unit == "pairs" else ("target",)
     languages = find_languages(corpora, config, tokenizer)
     train, parts, valid = _read(corpora, config, languages, report, scratch)
@@ -121,8 +124,8 @@ def _build(
         "valid_targets": [example.raw_target for example in valid],
         "report": asdict(report) | {"names": []},
     }
-    (folder / _SUMMARY_FILE).write_text(json.dumps(summary), encoding="ascii")
     tokenizer.save(folder)
+    write_json(folder / _SUMMARY_FILE, summary)
 
 
 def _load(folder: Path, inputs: list[Input], given: Tokenizer | None) -> PreparedCorpus:
@@ -297,17 +300,3 @@ def cache_entry(key: str) -> Iterator[Path]:
             f"Cannot write the prepared corpus to {root}: {error.strerror or error}. "
             "Make room there, or set SEQ2SEQ_CACHE to another folder."
         ) from error
-
-
-@contextmanager
-def _replacing_folder(folder: Path) -> Iterator[Path]:
-    """An empty folder that takes the place of `folder` if all goes well."""
-    draft = folder.with_suffix(DRAFT_SUFFIX)
-    shutil.rmtree(draft, ignore_errors=True)  # left by a run that was killed
-    draft.mkdir()
-    try:
-        yield draft
-        shutil.rmtree(folder, ignore_errors=True)
-        patiently(draft.rename, folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)

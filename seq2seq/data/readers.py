@@ -1,26 +1,25 @@
-"""Opens the inputs that a user names, as numbered rows of raw text."""
+"""Opens the files and Hugging Face data sets that a user names, as numbered rows of raw text."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seq2seq.data import hub
 from seq2seq.data.config import CorpusConfig
 from seq2seq.data.lines import open_bytes, read_aligned, read_lines, suffix_of
 from seq2seq.data.memories import MEMORY_SUFFIXES, Memory
-from seq2seq.data.tables import TABLE_SUFFIXES, Table, candidate_tables, find_layout
+from seq2seq.data.tables import TABLE_SUFFIXES, candidate_tables, find_layout
 from seq2seq.data.text import known_language, language_code
-from seq2seq.errors import require, say
+from seq2seq.errors import UserError, require, say
 
 Row = tuple[int, str, str]
 """A line number, a source and a target. A language model's source is empty."""
 
 
 class Corpus(NamedTuple):
-    """An opened input, or one split of a data set."""
+    """An opened input."""
 
     rows: Iterator[Row]
     languages: tuple[str | None, ...]
@@ -36,82 +35,70 @@ class Corpus(NamedTuple):
     """The input's place in the list of inputs."""
 
 
-@dataclass(frozen=True)
-class Input:
-    """A file, two aligned files or a data set, not yet opened."""
+class Input(NamedTuple):
+    """A file, or two aligned files, not yet opened."""
 
     split: str
     """One of train, valid and synthetic."""
-    option: str
+    name: str
     paths: tuple[str, ...]
-
-    @property
-    def name(self) -> str:
-        return " + ".join(self.paths)
+    counts: tuple[int, ...] = (2,)
+    """How many columns will do: two for pairs, one for text, or either."""
+    languages: tuple[str | None, ...] = ()
+    """The source and target that the config name of its data set gives."""
 
     def signature(self) -> object:
         """All that decides what is read from it: the contents and the suffixes, but not the place."""
-        if self.option != "dataset":
-            return self.split, self.option, [(suffix_of(path), file_digest(path)) for path in self.paths]
-        folder, config = hub.parse_name(self.name)
-        if self.hub_splits is None:  # a file's name says which split it belongs to
-            return config, {name: file_digest(Path(folder, name)) for name in _visible_files(folder)}
-        return config, {
-            str(name): [file_digest(file["filename"]) for file in split.cache_files]
-            for name, split in self.hub_splits.items()
-        }
-
-    @cached_property
-    def hub_splits(self) -> dict[str, Any] | None:
-        """None for a local folder. They are loaded on every run, since the Hub's data may have changed."""
-        return None if Path(hub.parse_name(self.name)[0]).is_dir() else hub.load_from_hub(self.name)
+        return self.split, self.counts, self.languages, [(suffix_of(p), file_digest(p)) for p in self.paths]
 
 
 def list_inputs(config: CorpusConfig) -> list[Input]:
     inputs = []
-    for split, prefix in (("train", ""), ("valid", "valid_")):
+    for split, prefix in (("train", ""), ("valid", "valid_"), ("synthetic", "synthetic_")):
         sources, targets, tables, texts = (
-            getattr(config, prefix + option) for option in ("source", "target", "pairs", "text")
+            getattr(config, prefix + option, ()) for option in ("source", "target", "pairs", "text")
         )
-        inputs += [Input(split, "source", paths) for paths in zip(sources, targets, strict=True)]
-        inputs += [Input(split, "pairs", (path,)) for path in tables]
-        inputs += [Input(split, "text", (path,)) for name in texts for path in text_files(name)]
-    inputs += [Input("train", "dataset", (name,)) for name in config.dataset]
+        inputs += [Input(split, " + ".join(paths), paths) for paths in zip(sources, targets, strict=True)]
+        inputs += [Input(split, path, (path,)) for path in tables]
+        inputs += [Input(split, path, (path,), (1,)) for name in texts for path in text_files(name)]
+    inputs += [given for name in config.dataset for given in _dataset_inputs(name, config)]
     require(
         any(given.split == "train" for given in inputs),
         "There is nothing to train on. Give --source and --target, --pairs, --text or --dataset.",
     )
-    synthetic = zip(config.synthetic_source, config.synthetic_target, strict=True)
-    return inputs + [Input("synthetic", "source", paths) for paths in synthetic]
+    return inputs
 
 
-def open_inputs(inputs: list[Input], config: CorpusConfig, scratch: Path) -> Iterator[Corpus]:
-    """Each input's corpus, or a data set's splits. Local data sets are converted in the `scratch` folder."""
+def open_inputs(inputs: list[Input], config: CorpusConfig) -> Iterator[Corpus]:
     for origin, given in enumerate(inputs):
-        if given.option == "dataset":
-            corpora = list(_open_dataset(given, config, scratch / str(origin)))
-        else:
-            corpora = [_open_files(given, config)._replace(split=given.split)]
-        yield from (corpus._replace(name=given.name, origin=origin) for corpus in corpora)
+        yield _open(given, config)._replace(split=given.split, name=given.name, origin=origin)
 
 
 def read_rows(config: CorpusConfig) -> Iterator[Row]:
-    """Files' rows as training reads them, before they are filtered or normalised. Data sets are not taken."""
-    for given in list_inputs(config):
-        corpus = _open_files(given, config)
+    """The inputs' rows as training reads them, before they are filtered or normalised."""
+    for corpus in open_inputs(list_inputs(config), config):
         yield from corpus.rows
         if corpus.left_out:
             counts = ", ".join(f"{len(lines):,} {reason}" for reason, lines in corpus.left_out.items())
-            say(f"Left out of {given.name}: {counts}.")
+            say(f"Left out of {corpus.name}: {counts}.")
 
 
-def _open_files(given: Input, config: CorpusConfig) -> Corpus:
-    if given.option != "source":
-        return open_file(given.name, config, (2,) if given.option == "pairs" else (1,))
-    source, target = map(_not_a_memory, given.paths)
-    encodings = ("utf-8", None) if given.split == "synthetic" else (config.encoding, config.target_encoding)
-    rows = ((number, *pair) for number, pair in enumerate(read_aligned(source, target, *encodings), 1))
-    return Corpus(rows, tuple(known_language(suffix_of(path)) for path in given.paths))
+def _open(given: Input, config: CorpusConfig) -> Corpus:
+    if len(given.paths) == 2:
+        source, target = map(_not_a_memory, given.paths)
+        is_ours = given.split == "synthetic"
+        encodings = ("utf-8", None) if is_ours else (config.encoding, config.target_encoding)
+        rows = ((number, *pair) for number, pair in enumerate(read_aligned(source, target, *encodings), 1))
+        return Corpus(rows, tuple(known_language(suffix_of(path)) for path in given.paths))
+    if given.languages:
+        config = replace(config, source_lang=given.languages[0], target_lang=given.languages[1])
+    corpus = open_file(given.paths[0], config, given.counts)
+    if given.languages and None in corpus.languages and given.counts == (2,):
+        # A column's own name counts first, and the other column is in the config's other language.
+        rest = [code for code in given.languages if code not in corpus.languages]
+        codes = tuple(own or rest.pop(0) for own in corpus.languages)
+        return corpus._replace(languages=codes, evidence="the config name")
+    return corpus
 
 
 def open_file(path: str, config: CorpusConfig, counts: tuple[int, ...] = (1,)) -> Corpus:
@@ -120,7 +107,8 @@ def open_file(path: str, config: CorpusConfig, counts: tuple[int, ...] = (1,)) -
         memory = Memory(path, config)
         return Corpus(memory.rows(), memory.languages, "the file", str(memory), memory.left_out)
     if 1 not in counts or suffix_of(path) in TABLE_SUFFIXES:
-        return _open_table(candidate_tables(path, config), config, counts)
+        layout = find_layout(candidate_tables(path, config), config, counts)
+        return Corpus(layout.rows(), layout.languages, "the column name", str(layout))
     lines = enumerate(read_lines(_not_a_memory(path), config.encoding), 1)
     return Corpus(((number, "", line) for number, line in lines), (known_language(suffix_of(path)),))
 
@@ -130,48 +118,17 @@ def _not_a_memory(path: str) -> str:
     return path
 
 
-def _open_table(tables: list[Table], config: CorpusConfig, counts: tuple[int, ...]) -> Corpus:
-    layout = find_layout(tables, config, counts)
-    return Corpus(layout.rows(), layout.languages, "the column name", str(layout))
-
-
-def _open_dataset(given: Input, config: CorpusConfig, scratch: Path) -> Iterator[Corpus]:
-    splits = given.hub_splits or hub.load_from_folder(given.name, scratch)
-    # In the stages of back-translation, --text-column is for the monolingual text.
-    is_text = config.text_column and not (config.both_directions or config.synthetic_source)
-    if languages := hub.config_languages(hub.parse_name(given.name)[1]):
-        source, target = language_code(config.source_lang), language_code(config.target_lang)
-        if source == languages[1] or target == languages[0]:
-            languages.reverse()
-        config = replace(config, source_lang=source or languages[0], target_lang=target or languages[1])
-    counts = (1,) if is_text else (2,) if config.source_column or config.source_lang else (2, 1)
-    for split, data in hub.training_splits(given.name, splits).items():
-        if isinstance(data, list):
-            corpora = [open_file(path, config, counts) for path in data]
-        else:
-            corpora = [_open_table([hub.as_table(given.name, data)], config, counts)]
-        for corpus in corpora:
-            if languages and None in corpus.languages and not is_text:
-                # A column's own name counts first, and the other column is in the config's other language.
-                rest = [c for c in (config.source_lang, config.target_lang) if c not in corpus.languages]
-                codes = tuple(own or rest.pop(0) for own in corpus.languages)
-                corpus = corpus._replace(languages=codes, evidence="the config name")
-            yield corpus._replace(split=split)
-
-
 def text_files(name: str) -> list[str]:
     """A folder's text files, at any depth and in name order; or the one file that is named."""
     if not Path(name).is_dir():
         return [name]
-    suffixes = {path: suffix_of(path) for path in (str(Path(name, file)) for file in _visible_files(name))}
-    files = [path for path, suffix in suffixes.items() if suffix in ("txt", "md") or known_language(suffix)]
+    files = []
+    for path in sorted(filter(Path.is_file, Path(name).rglob("*"))):
+        is_hidden = any(part.startswith(".") for part in path.relative_to(name).parts)
+        if not is_hidden and (suffix_of(path) in ("txt", "md") or known_language(suffix_of(path))):
+            files.append(str(path))
     require(files, f"The folder {name} has no .txt or .md files. Name the files to read one by one.")
     return files
-
-
-def _visible_files(folder: str) -> list[str]:
-    files = sorted(path.relative_to(folder) for path in Path(folder).rglob("*") if path.is_file())
-    return [path.as_posix() for path in files if not any(part.startswith(".") for part in path.parts)]
 
 
 def file_digest(name: str | Path) -> str:
@@ -180,3 +137,87 @@ def file_digest(name: str | Path) -> str:
     require(path.is_file() or not path.exists(), f"{path} is a folder or a pipe. Name a file instead.")
     with open_bytes(path), path.open("rb") as file:  # open_bytes explains what cannot be read
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _dataset_inputs(name: str, config: CorpusConfig) -> Iterator[Input]:
+    """The files of a data set's train and validation splits. A test split is never read."""
+    languages: tuple[str | None, ...] = ()
+    pair = re.fullmatch(r"([a-z]{2,3})[-_]([a-z]{2,3})", _parse_name(name)[1] or "")
+    if pair and any(map(known_language, pair.groups())):  # a config such as en-ur
+        first, second = map(language_code, pair.groups())
+        source, target = language_code(config.source_lang), language_code(config.target_lang)
+        if source == second or target == first:
+            first, second = second, first
+        languages = source or first, target or second
+    # In the stages of back-translation, --text-column is for the monolingual text.
+    is_text = config.text_column and not (config.both_directions or config.synthetic_source)
+    counts = (1,) if is_text else (2,) if languages or config.source_column or config.source_lang else (2, 1)
+    files = _dataset_files(name)
+    require("train" in files, f"{name} has no train split, only {', '.join(files)}. Name its files instead.")
+    valid = next((files[split] for split in ("validation", "valid", "val", "dev") if split in files), [])
+    for split, paths in (("train", files["train"]), ("valid", valid)):
+        yield from (Input(split, f"{name}, {Path(path).name}", (path,), counts, languages) for path in paths)
+
+
+def _parse_name(name: str) -> tuple[str, str | None]:
+    """ID[:CONFIG] in its parts. A Windows drive's colon does not start a config."""
+    parts = re.fullmatch(r"(.{2,}):([^/\\:]+)", name)
+    return (parts[1], parts[2]) if parts and not Path(name).is_dir() else (name, None)
+
+
+def _dataset_files(name: str) -> dict[str, list[str]]:
+    """Each split's files. `datasets` only finds or fetches them: it would read NA as missing and 007 as 7."""
+    import datasets
+
+    folder, config = _parse_name(name)
+    if not Path(folder).is_dir():
+        splits = _load_from_hub(name)
+    else:
+        try:
+            if not any(Path(folder, file).is_file() for file in ("dataset_dict.json", "state.json")):
+                builder = datasets.load_dataset_builder(str(Path(folder).resolve()), config)
+                return {str(split): files for split, files in builder.config.data_files.items()}
+            saved = datasets.load_from_disk(folder)
+        except Exception as error:
+            raise UserError(
+                f"Cannot load the data set {name}: {error.__cause__ or error}. Check its files and config."
+            ) from error
+        splits = saved if isinstance(saved, dict) else {"train": saved}
+    return {str(split): [file["filename"] for file in data.cache_files] for split, data in splits.items()}
+
+
+def _load_from_hub(name: str) -> dict[str, Any]:
+    """The splits of a data set on the Hub; or of its last download, if the Hub does not answer."""
+    import datasets
+
+    was_offline = datasets.config.HF_HUB_OFFLINE
+    fault = "HF_HUB_OFFLINE is set" if was_offline else _connection_fault(datasets.config.HF_ENDPOINT)
+    datasets.config.HF_HUB_OFFLINE = bool(fault)  # or else it would retry for minutes
+    unreachable = f"the Hugging Face Hub cannot be reached ({fault})"
+    try:
+        splits = datasets.load_dataset(*_parse_name(name))
+    except Exception as error:  # its errors, and those of the libraries under it, share no narrower class
+        reason = f"{unreachable}, and there is no such folder or earlier download" if fault else str(error)
+        raise UserError(
+            f"Cannot load the data set {name}: {reason.rstrip('.')}. "
+            "To train with no network, run: seq2seq train starter"
+        ) from error
+    finally:
+        datasets.config.HF_HUB_OFFLINE = was_offline
+    if fault:
+        say(f"Using an earlier download of {name}: {unreachable}.")
+    return splits
+
+
+def _connection_fault(endpoint: str) -> str | None:
+    """Why the Hub does not answer within its own library's time-out, or None if it does."""
+    from huggingface_hub import constants, get_session
+
+    seconds = constants.HF_HUB_ETAG_TIMEOUT
+    try:
+        status = get_session().head(endpoint, timeout=seconds).status_code
+    except Exception as error:  # the HTTP library differs between versions of huggingface_hub
+        kind = type(error).__name__
+        cure = f"; HF_HUB_ETAG_TIMEOUT allows {seconds} s" if "Timeout" in kind else ""
+        return f"{kind}: {error}{cure}"
+    return f"HTTP status {status}" if status >= 500 or status == 407 else None  # 407 is a proxy's refusal

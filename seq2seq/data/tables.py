@@ -18,7 +18,7 @@ from seq2seq.data.lines import MAX_LINE_LENGTH, one_line, open_bytes, read_lines
 from seq2seq.data.text import known_language, language_code
 from seq2seq.errors import UserError, require
 
-TABLE_SUFFIXES = ("csv", "tsv", "jsonl", "ndjson", "json", "parquet", "xlsx", "xls", "ods")
+TABLE_SUFFIXES = ("csv", "tsv", "jsonl", "ndjson", "json", "parquet", "arrow", "xlsx", "xls", "ods")
 
 Cells = tuple[int, list[str]]
 """A line number and the cells of the row that starts there."""
@@ -60,9 +60,9 @@ def candidate_tables(path: str, config: CorpusConfig) -> list[Table]:
     """The tables that a file may be read as, the likeliest first."""
     suffix = suffix_of(path)
     if suffix in ("jsonl", "ndjson", "json"):
-        return [from_records(path, partial(_json_records, path, config.encoding))]
-    if suffix == "parquet":
-        return [from_records(path, partial(_parquet_records, path))]
+        return [Table(path, lambda: _record_rows(_json_records(path, config.encoding)), keyed=True)]
+    if suffix in ("parquet", "arrow"):
+        return [Table(path, lambda: _record_rows(_arrow_records(path)), keyed=True)]
     if suffix in ("xlsx", "xls", "ods"):
         return _sheets(path, config.sheet)
     delimiters = ",;\t|" if suffix == "csv" else "\t,;|"
@@ -156,29 +156,26 @@ def _json_records(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any
             yield place, record
 
 
-def _parquet_records(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _arrow_records(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The records of a Parquet file, or of an Arrow stream as `datasets` saves it."""
     import pyarrow.parquet
 
     with open_bytes(path, pyarrow.ArrowException, UnicodeError) as stream:
-        yield from arrow_records(pyarrow.parquet.ParquetFile(stream).iter_batches(batch_size=1000))
+        if suffix_of(path) == "parquet":
+            batches = pyarrow.parquet.ParquetFile(stream).iter_batches(batch_size=1000)
+        else:
+            batches = pyarrow.ipc.open_stream(stream)
+        yield from enumerate((record for batch in batches for record in batch.to_pylist()), 1)
 
 
-def arrow_records(batches: Iterable[Any]) -> Iterator[tuple[int, dict[str, Any]]]:
-    return enumerate((record for batch in batches for record in batch.to_pylist()), 1)
-
-
-def from_records(name: str, records: Callable[[], Iterator[tuple[int, dict[str, Any]]]]) -> Table:
+def _record_rows(records: Iterator[tuple[int, dict[str, Any]]]) -> Iterator[Cells]:
     """Records as a table whose header has the first records' keys; nested ones read `translation.en`."""
-
-    def rows() -> Iterator[Cells]:
-        flat = ((number, flatten(record)) for number, record in records())
-        first = list(islice(flat, _PREVIEW_ROWS))
-        header = list(dict.fromkeys(key for _, record in first for key in record))
-        yield 0, header
-        for number, record in chain(first, flat):
-            yield number, [record.get(key, "") for key in header]
-
-    return Table(name, rows, keyed=True)
+    flat = ((number, flatten(record)) for number, record in records)
+    first = list(islice(flat, _PREVIEW_ROWS))
+    header = list(dict.fromkeys(key for _, record in first for key in record))
+    yield 0, header
+    for number, record in chain(first, flat):
+        yield number, [record.get(key, "") for key in header]
 
 
 def flatten(record: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
@@ -291,8 +288,10 @@ def _by_header(table: Table, rows: list[Cells], config: CorpusConfig, count: int
         if numbered:
             is_header = max(numbered) < len(names) if table.keyed else _names_columns(_pick(names, numbered))
             columns = numbered if is_header else None
+        elif flags:
+            columns = _find([name.strip().casefold() for name in names], *flags)
         else:
-            columns = _named(names, flags) if flags else _recognised(names, config, count)
+            columns = _recognised(names, config, count)
         if not columns:
             continue
         alike = [_pick(cells, columns) for _, cells in rows]
@@ -360,25 +359,13 @@ def _names_columns(cells: list[str]) -> bool:
     return len({_meaning(cell) for cell in cells} - {None}) == len(cells)
 
 
-def _named(names: list[str], flags: list[str]) -> Columns | None:
-    """The columns that flags name, in any letter case, or by another name for their language."""
-    folded, flags = ([text.strip().casefold() for text in texts] for texts in (names, flags))
-    loose = [name if name in flags else _meaning(name) for name in folded]
-    return _find(loose, *(flag if flag in folded else language_code(flag) for flag in flags))
-
-
 def _recognised(names: list[str], config: CorpusConfig, count: int) -> Columns | None:
     """The columns with well-known names. A flag gives the source; or else it is English, or the left one."""
     source, target = language_code(config.source_lang), language_code(config.target_lang)
     meanings = [_meaning(name, (source, target)) for name in names]
+    if count == 1:
+        return _find(meanings, target) or _find(meanings, "text")
     languages = [code for code in meanings if _is_language(code) or code == _NOT_ENGLISH]
-    if count == 1:  # a data set's column in one known language may be half of a pair
-        alone = len(languages) == 1 and (len(names) == 1 or not config.dataset or config.monolingual)
-        return (
-            _find(meanings, target)
-            or _find(meanings, "text")
-            or _find(meanings, languages[0] if alone else None)
-        )
     if _NOT_ENGLISH in languages:
         source, target = (code if code in (None, "en") else _NOT_ENGLISH for code in (source, target))
     roles = [meaning and _role(name) for name, meaning in zip(names, meanings, strict=True)]
@@ -402,7 +389,7 @@ def _find(labels: list[str | None], *wanted: str | None) -> Columns | None:
 def _flagged(config: CorpusConfig, count: int) -> tuple[list[str], Columns]:
     """The column flags, and the columns that they give if they are numbers."""
     given = (config.source_column, config.target_column) if count == 2 else (config.text_column,)
-    flags = [flag for flag in given if flag]
+    flags = [flag.strip().casefold() for flag in given if flag]
     numbered = all(re.fullmatch("[1-9][0-9]*", flag) for flag in flags)
     return flags, tuple(int(flag) - 1 for flag in flags if numbered)
 

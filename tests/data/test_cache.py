@@ -129,13 +129,8 @@ def test_a_dictionary_is_no_part_of_the_corpus_or_its_key(run, aligned, write, p
     assert (plain.fingerprint, len(builds)) == (taught.fingerprint, 1)
 
 
-def test_a_rename_that_is_refused_at_first_is_tried_again(read, aligned, pairs, monkeypatch):
-    refusals, rename = [PermissionError], Path.rename
-
-    def held_by_a_scanner(path, target):
-        if refusals:
-            raise refusals.pop()
-        return rename(path, target)
-
-    monkeypatch.setattr(Path, "rename", held_by_a_scanner)
-    assert read(**aligned(pairs)) == sorted(pairs) and not refusals
+def test_an_entry_that_a_killed_run_left_unfinished_is_made_again(run, aligned, pairs, cache_folder, builds):
+    fingerprint = run(**aligned(pairs)).fingerprint
+    (summary,) = cache_folder.glob("*/summary.json")
+    summary.unlink()
+    assert (run(**aligned(pairs)).fingerprint, len(builds)) == (fingerprint, 2)

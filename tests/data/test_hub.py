@@ -1,5 +1,6 @@
 """The real `datasets` loader, on local copies of the layouts that the presets use."""
 
+import json
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -9,7 +10,6 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from seq2seq.data import hub
 from seq2seq.errors import UserError
 
 OPUS_CARD = """---
@@ -78,10 +78,13 @@ def test_the_news_layout_is_a_language_model_corpus_and_is_never_stale(read):
         assert read(dataset="news") == sorted(lines)
 
 
-def test_a_cached_folder_is_not_loaded_again(run, opus, monkeypatch):
-    fingerprint = run(dataset=f"{opus}:en-ur").fingerprint
-    monkeypatch.delattr(hub, "load_from_folder")
-    assert run(dataset=f"{opus}:en-ur").fingerprint == fingerprint
+def test_a_split_is_read_from_all_of_its_files(run, decoded, write, pairs):
+    for shard in (0, 1):
+        records = [{"en": en, "ur": ur} for en, ur in pairs[4 * shard : 4 * shard + 4]]
+        write(f"set/train-{shard}.jsonl", list(map(json.dumps, records)))
+    write("set/dev.jsonl", [json.dumps({"en": "Sun", "ur": "سورج"})])
+    corpus = run(dataset="set")
+    assert (decoded(corpus, corpus.train), corpus.valid_targets) == (pairs, ["سورج"])
 
 
 def test_other_columns_are_named_by_flags(read, datasets):
@@ -130,7 +133,7 @@ def test_half_of_a_pair_is_not_taken_for_a_language_models_text(run):
 
 
 @pytest.fixture
-def mock_hub(datasets, monkeypatch):
+def mock_hub(run, datasets, monkeypatch):
     """Points the probe at a local address. Past the probe, loading only says that it was reached."""
 
     def load(*_):
@@ -146,7 +149,7 @@ def mock_hub(datasets, monkeypatch):
         monkeypatch.setattr(datasets.config, "HF_ENDPOINT", f"{scheme}://127.0.0.1:{port}")
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", seconds)
         with pytest.raises(UserError) as error:
-            hub.load_from_hub("someone/corpus")
+            run(dataset="someone/corpus")
         return str(error.value)
 
     return failure

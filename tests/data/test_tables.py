@@ -99,7 +99,7 @@ def test_two_sheets_of_pairs_need_a_choice(read, pairs):
     [
         {"source_lang": "ur"},
         {"target_lang": "English"},
-        {"source_column": "urdu", "target_column": "en"},
+        {"source_column": "urdu", "target_column": "ENGLISH"},
         {"source_column": "2", "target_column": "3"},
     ],
 )
