@@ -48,3 +48,16 @@ def test_what_the_equations_page_names_is_in_the_file_that_it_links_to():
     assert named and len(named) == prose(page).count(".py)")
     for name, target in named:
         assert name in definitions(ast.parse((page.parent / target).read_bytes())), f"{name} in {target}"
+
+
+def test_the_worked_example_adds_a_cell_in_under_twenty_lines(toy, toy_pairs, tmp_path, monkeypatch):
+    (program,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/equations.md").read_text("utf-8"), re.DOTALL
+    )
+    assert len(program.splitlines()) < 20 and '"starter", ' in program
+    monkeypatch.chdir(tmp_path)
+    names = {"toy": toy | {"learning_rate": 0.01, "dropout": 0.0}}
+    exec(program.replace('"starter", ', "**toy, "), names)  # the toy corpus is quicker
+    model, (sources, targets) = names["model"], zip(*toy_pairs, strict=True)
+    assert type(model.network.decoder.cells[0]) is names["MGU"]
+    assert sum(map(str.__eq__, model.translate(sources), targets)) > 0.9 * len(targets)

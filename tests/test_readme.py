@@ -6,6 +6,7 @@ from pathlib import Path
 
 import openpyxl
 import uvicorn
+from fastapi.testclient import TestClient
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 
 from seq2seq.cli.main import run
@@ -45,7 +46,13 @@ def write_corpus(pairs):
 
 def test_the_readme_s_commands_run(toy_pairs, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(uvicorn.Server, "run", lambda *_, **__: print("serving"))
+    served = []
+
+    def ask_once(server, *_, **__):
+        with TestClient(server.config.app, base_url="http://localhost") as client:
+            served.append(client.post("/translate", json={"q": "Ali eats.", "source": "en", "target": "ur"}))
+
+    monkeypatch.setattr(uvicorn.Server, "run", ask_once)
     write_corpus(toy_pairs)
     ran = set()
     for program, first, *arguments in commands():
@@ -59,7 +66,7 @@ def test_the_readme_s_commands_run(toy_pairs, tmp_path, monkeypatch, capfd):
             arguments = shlex.split(re.sub(r"--minutes \S+", "", shlex.join(arguments)))
             arguments += ["--steps", "3", "--hidden-size", "16", "--embedding-size", "16"]
         run(name, [*arguments, *["--port", "0"] * (name == "serve")])
-        assert capfd.readouterr().out.strip(), name
+        assert served[0].json()["translatedText"] if name == "serve" else capfd.readouterr().out.strip(), name
     assert ran == {"train", "translate", "generate", "evaluate", "serve", "tensorboard"}
     for program in blocks("python"):
         exec(program, {})
