@@ -5,9 +5,6 @@ from typing import Any, NamedTuple, Protocol, Self
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from torch.nn import functional as F
-
-from seq2seq.tokens import EOS, PAD
 
 Steps = Float[Tensor, "time rows size"]
 """A vector for each step of each sequence in a batch."""
@@ -26,8 +23,6 @@ class Batch(NamedTuple):
     """The token to predict at each of those places."""
     continues: bool = False
     """Whether each row goes on from the same row of the batch before, and so inherits its state."""
-    counted: Float[Tensor, " tokens"] | None = None
-    """1 for a target that counts in the loss and 0 for one that only fills up. None if all count."""
 
     def to(self, device: torch.device) -> "Batch":
         def moved(x: Any) -> Any:
@@ -37,27 +32,6 @@ class Batch(NamedTuple):
             return x.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else x.to(device)
 
         return Batch(*map(moved, self))
-
-    def rounded(self) -> "Batch":
-        """With the same loss, but padded to one of a few shapes, since each needs its own CUDA graph."""
-        source, inputs, positions = self.source, self.inputs, self.positions
-        if source is not None:  # a language model's state goes on from the last step, so its shape must stay
-            time, rows = inputs.shape
-            more_rows = _spare(rows)
-            positions = positions + positions // rows * more_rows
-            inputs = F.pad(inputs, (0, more_rows, 0, _spare(time)), value=PAD)
-            source = F.pad(source, (0, more_rows, 0, _spare(len(source))), value=PAD)
-            source[0, rows:] = EOS  # attention needs something to look at
-        more = 0, min(_spare(len(positions)), inputs.numel() - len(positions))
-        counted = F.pad(torch.ones(len(positions)), more)
-        return Batch(
-            source, inputs, F.pad(positions, more), F.pad(self.targets, more), self.continues, counted
-        )
-
-
-def _spare(size: int) -> int:
-    """What rounds a size up to one of four in each octave: 8, 10, 12, 14, 16, 20, 24 and so on."""
-    return -size % 2 ** max(0, size.bit_length() - 3)
 
 
 class State(Protocol):

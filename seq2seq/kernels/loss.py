@@ -19,12 +19,11 @@ def linear_cross_entropy(
     bias: Float[Tensor, " vocabulary"],
     targets: Int[Tensor, " tokens"],
     smoothing: float,
-    counted: Float[Tensor, " tokens"] | None = None,
 ) -> tuple[Float[Tensor, ""], Float[Tensor, ""]]:
-    """The summed loss of the `counted` tokens, with label smoothing and without it."""
+    """The summed loss, with label smoothing and without it."""
     features = features.to(compute_dtype(features))
     with torch.autocast(features.device.type, enabled=False):
-        return _LinearCrossEntropy.apply(features, weight, bias, targets, smoothing, counted)
+        return _LinearCrossEntropy.apply(features, weight, bias, targets, smoothing)
 
 
 class _LinearCrossEntropy(torch.autograd.Function):
@@ -38,7 +37,6 @@ class _LinearCrossEntropy(torch.autograd.Function):
         bias: Tensor,
         targets: Tensor,
         smoothing: float,
-        counted: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         d_features, d_weight, d_bias = torch.empty_like(features), *map(torch.zeros_like, (weight, bias))
         log_probs, leads = bias.new_zeros(2, len(targets))
@@ -58,13 +56,9 @@ class _LinearCrossEntropy(torch.autograd.Function):
             if smoothing:
                 p -= smoothing / len(bias)
             p = p.to(x.dtype)
-            if counted is not None:
-                p *= counted[chunk, None].to(p.dtype)
             torch.mm(p, weight, out=d_features[chunk])
             d_weight += p.t() @ x
             d_bias += p.sum(0)
-        if counted is not None:
-            log_probs, leads = log_probs * counted, leads * counted
         plain = -log_probs.sum()
         ctx.save_for_backward(d_features, d_weight, d_bias)
         ctx.mark_non_differentiable(plain)
@@ -73,4 +67,4 @@ class _LinearCrossEntropy(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, incoming: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        return *(gradient * incoming for gradient in ctx.saved_tensors), None, None, None
+        return *(gradient * incoming for gradient in ctx.saved_tensors), None, None

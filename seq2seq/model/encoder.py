@@ -1,13 +1,11 @@
 """The encoder, which reads a source sentence."""
 
-from functools import partial
 from typing import Any
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from seq2seq.kernels.graphs import side_by_side
 from seq2seq.model.cells import Cell
 from seq2seq.model.config import ModelConfig
 from seq2seq.model.layers import Dropout
@@ -42,15 +40,9 @@ class Encoder(nn.Module):
 
         for depth, cell in enumerate(self.forwards):
             inputs = self.dropout(x) if depth else x
+            states = _read(cell, inputs)
             if self.backwards:
-                directions = (
-                    partial(_read, cell, inputs),
-                    partial(_read, self.backwards[depth], reverse(inputs)),
-                )
-                forwards, backwards = side_by_side(directions)
-                states = torch.cat([forwards, reverse(backwards)], -1)
-            else:
-                states = _read(cell, inputs)
+                states = torch.cat([states, reverse(_read(self.backwards[depth], reverse(inputs)))], -1)
             x = x + states if depth and self.residual else states
         half = self.size // 2 if self.backwards else self.size
         return x, torch.cat([x[lengths - 1, rows, :half], x[0, :, half:]], -1)

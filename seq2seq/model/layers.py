@@ -51,13 +51,12 @@ class Dropout(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.rate: float | Tensor = 0.0
-        """A tensor inside a CUDA graph, which must not look at its value."""
+        self.rate: float = 0.0
         self.generator: torch.Generator | None = None
 
     @property
     def is_on(self) -> bool:
-        return self.training and (isinstance(self.rate, Tensor) or self.rate > 0)
+        return self.training and self.rate > 0
 
     def forward(self, x: Steps) -> Steps:
         return x * self.mask(x.shape[1:], self.rate, x) if self.is_on else x
@@ -72,7 +71,7 @@ class Dropout(nn.Module):
         """Call one of the decoder's cells."""
         return cell(x, state)
 
-    def mask(self, shape: tuple[int, ...], rate: float | Tensor, like: Tensor) -> Tensor:
+    def mask(self, shape: tuple[int, ...], rate: float, like: Tensor) -> Tensor:
         kept = torch.rand(shape, device=like.device, generator=self.generator) >= rate
         return kept.to(like.dtype) / (1 - rate)
 

@@ -93,21 +93,19 @@ class Seq2Seq(nn.Module):
         """The summed cross-entropy with label smoothing and without, and the state to carry."""
         features, carried = self.teacher_forced(batch, carried)
         loss = self.fused_loss if self.loss_is_fused else self.loss
-        return *loss(features, batch.targets, smoothing, batch.counted), carried
+        return *loss(features, batch.targets, smoothing), carried
 
     def loss(
         self,
         features: Float[Tensor, "tokens features"],
         targets: Int[Tensor, " tokens"],
         smoothing: float,
-        counted: Float[Tensor, " tokens"] | None,
     ) -> tuple[Tensor, Tensor]:
         """The summed cross-entropy with label smoothing, to train on, and without it, to report."""
         log_probs = self.scores(features)
         plain = -log_probs.gather(1, targets[:, None])[:, 0]
         smoothed = (1 - smoothing) * plain - smoothing * log_probs.mean(1)
-        mask = 1 if counted is None else counted
-        return (smoothed * mask).sum(), (plain * mask).sum().detach()
+        return smoothed.sum(), plain.sum().detach()
 
     def fused_loss(self, features: Tensor, *how: Any) -> tuple[Tensor, Tensor]:
         """What `loss` computes, faster."""
@@ -119,7 +117,7 @@ class Seq2Seq(nn.Module):
         with parity.probing():
             small = ModelConfig(embedding_size=4, hidden_size=4, tie_embeddings=self.config.tie_embeddings)
             probe = Seq2Seq(small, 6, 6, None).double()
-            arguments = torch.randn(5, 4).double(), torch.arange(5), 0.1, None
+            arguments = torch.randn(5, 4).double(), torch.arange(5), 0.1
             equations, fused = partial(probe.loss, *arguments), partial(probe.fused_loss, *arguments)
             return parity.agree(equations, fused, probe, arguments[:1])
 

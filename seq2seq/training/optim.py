@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from seq2seq.kernels.graphs import side_by_side
 from seq2seq.model.seq2seq import Seq2Seq
 from seq2seq.training.config import TrainingConfig
 
@@ -31,9 +29,7 @@ class Shampoo(torch.optim.Optimizer):
     """1 if the step is to be skipped, as torch.amp.GradScaler tells a fused optimiser."""
 
     def __init__(self, matrices: Iterable[Tensor], weight_decay: float, in_bfloat16: bool) -> None:
-        super().__init__(
-            matrices, {"lr": 0.0, "weight_decay": weight_decay, "measure": True, "refresh": True}
-        )
+        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay, "step": 0})
         self.dtype = torch.bfloat16 if in_bfloat16 else torch.float32
 
     @torch.no_grad()
@@ -41,15 +37,17 @@ class Shampoo(torch.optim.Optimizer):
         (group,) = self.param_groups
         weights = group["params"]
         taken = 1 - self.found_inf  # 0 leaves everything as it was, without asking the device
-        side_by_side(partial(self._observe, weight, taken, group["measure"]) for weight in weights)
-        if group["refresh"]:
+        step = group["step"]
+        for weight in weights:
+            self._observe(weight, taken, measure=step <= _EARLY_STEPS or step % _MEASURE_EVERY == 0)
+        if step <= _EARLY_STEPS or step % _REFRESH_EVERY == 0:
             for size in {weight.shape[1] for weight in weights}:  # a GPU takes a stack in the time of one
                 states = [self.state[weight] for weight in weights if weight.shape[1] == size]
                 roots = inverse_roots(torch.stack([state["gram"] for state in states]))
                 for state, root in zip(states, roots, strict=True):
                     state["root"].copy_(root)
-        rate = group["lr"] * taken
-        side_by_side(partial(self._update, weight, rate, group["weight_decay"]) for weight in weights)
+        for weight in weights:
+            self._update(weight, group["lr"] * taken, group["weight_decay"])
 
     def _observe(self, weight: Any, taken: Tensor, measure: bool) -> None:
         state, gradient = self.state[weight], weight.grad.nan_to_num_(0, 0, 0)
@@ -70,12 +68,6 @@ class Shampoo(torch.optim.Optimizer):
         rms = (update.flatten().dot(update.flatten()) / update.numel()).sqrt()
         weight.mul_(1 - rate * decay)
         weight.addcmul_(update, -rate * _ADAM_RMS / rms.clamp(min=1e-20))
-
-
-def shampoo_work(step: int) -> tuple[bool, bool]:
-    """Whether this step measures GᵀG, and whether it refreshes the inverse roots."""
-    is_early = step <= _EARLY_STEPS
-    return is_early or step % _MEASURE_EVERY == 0, is_early or step % _REFRESH_EVERY == 0
 
 
 def inverse_roots(grams: Float[Tensor, "count size size"]) -> Float[Tensor, "count size size"]:
@@ -103,13 +95,10 @@ class Optimizer:
             {"params": [p for p in rest if p.ndim > 1], "weight_decay": decay},
             {"params": [p for p in rest if p.ndim == 1], "weight_decay": 0.0},
         ]
-        self.graphed = self.parameters[0].is_cuda
         self.rules: list[Any] = [
             torch.optim.SGD(groups, fused=True)
             if config.optimizer == "sgd"
-            else torch.optim.AdamW(
-                groups, betas=(_MOMENTUM, _SQUARES_DECAY), fused=True, capturable=self.graphed
-            )
+            else torch.optim.AdamW(groups, betas=(_MOMENTUM, _SQUARES_DECAY), fused=True)
         ]
         if matrices:
             self.rules.append(Shampoo(matrices, decay, in_bfloat16=config.precision == "bfloat16"))
@@ -131,16 +120,16 @@ class Optimizer:
         torch.div(norms, self.loss_scale, out=self.gradient_norms)
         return gradients, norms.norm() / self.loss_scale
 
-    def step(self, learning_rate: float, is_finite: Tensor, measure: bool, refresh: bool) -> None:
-        """Update the weights if the gradient is finite, and clear it. The last two are for Shampoo."""
+    def step(self, step: int, learning_rate: float, is_finite: Tensor) -> None:
+        """Update the weights if the gradient is finite, and clear it."""
         failed = is_finite.logical_not().float()
         for rule in self.rules:
             rule.found_inf = failed
             for group in rule.param_groups:
-                group.update(lr=learning_rate, measure=measure, refresh=refresh)
+                group.update(lr=learning_rate, step=step)
             if not (failed.is_mps and failed.item()):  # there, AdamW may not heed found_inf
                 rule.step()
-            rule.zero_grad(set_to_none=not self.graphed)  # graphs need the gradients to stay in place
+            rule.zero_grad()
         self.skipped.add_(1).mul_(failed)
         if self.scales_loss:
             self.loss_scale.mul_(torch.where(failed > 0, 0.5, 1.0005))

@@ -21,7 +21,6 @@ from seq2seq.errors import require, say
 from seq2seq.evaluation.metrics import perplexity
 from seq2seq.files import write_json
 from seq2seq.kernels.device import autocast
-from seq2seq.kernels.graphs import Graphed
 from seq2seq.model.seq2seq import Carried, Seq2Seq
 from seq2seq.tokens import EOS
 from seq2seq.training import distributed
@@ -29,7 +28,7 @@ from seq2seq.training.augment import SHARD, Augmenter
 from seq2seq.training.config import TrainingConfig
 from seq2seq.training.distributed import is_main, on_main
 from seq2seq.training.interruptions import CLOCK, deferred_signals
-from seq2seq.training.optim import Optimizer, shampoo_work
+from seq2seq.training.optim import Optimizer
 from seq2seq.training.run_dir import RunFolder
 from seq2seq.training.schedule import Progress, Schedule
 from seq2seq.training.tensorboard import Board
@@ -74,9 +73,6 @@ class Trainer:
         distributed.broadcast_weights(self.network)
         self.optimizer = Optimizer(self.network, config)
         self.random = self.network.dropout.generator = torch.Generator(self.device)
-        # On a GPU these replay CUDA graphs, and elsewhere they are plain calls.
-        self.forward_backward = Graphed(self._forward_backward, self.device, self.random)
-        self.update = Graphed(self._update, self.device)
         self.carried: list[Carried] = [()] * config.accumulate
         """For each part, the decoder's state at the end of the last batch."""
         self.monitor: Monitor | None = None
@@ -85,45 +81,32 @@ class Trainer:
 
     def train_step(self, batch: StepBatch, step: int, learning_rate: float) -> tuple[Tensor, Tensor]:
         """One update. Returns this process's summed loss and the gradient's norm, both on the device."""
-        dropout = self.schedule.dropout(self.progress)
-        sampling = self.config.scheduled_sampling * min(1.0, step / _SAMPLING_RAMP)
+        network, config, optimizer = self.network, self.config, self.optimizer
+        network.dropout.rate = self.schedule.dropout(self.progress)
         total = torch.zeros((), device=self.device)
         for index, part in enumerate(batch.parts):
-            part = (part.rounded() if self.forward_backward.enabled else part).to(self.device)
-            carried = self.carried[index] if part.continues else ()
+            part, carried = part.to(self.device), self.carried[index] if part.continues else ()
             self._seed_dropout(step, index)
-            loss, self.carried[index] = self.forward_backward(
-                part, carried, 1 / batch.tokens, float(dropout), sampling
-            )
+            if rate := config.scheduled_sampling:
+                with autocast(self.device, config.precision):
+                    part = with_own_tokens(network, part, carried, rate * min(1.0, step / _SAMPLING_RAMP))
+
+            # The forward pass under teacher forcing, and the cross-entropy.
+            with autocast(self.device, config.precision):
+                smoothed, loss, state = network(part, carried, config.label_smoothing)
             total += loss
-        distributed.all_reduce_gradients(self.network)
-        measure, refresh = shampoo_work(step)
-        update = self._update if refresh else self.update  # eigh waits for the device, which no graph can
-        return total, update(float(learning_rate), measure, refresh)
 
-    def _forward_backward(
-        self, batch: Batch, carried: Carried, share: float, dropout: float, sampling: float
-    ) -> tuple[Tensor, Carried]:
-        """Teacher forcing, cross-entropy and BPTT. `share` is what each token's loss counts for."""
-        self.network.dropout.rate = dropout
-        if self.config.scheduled_sampling:
-            with autocast(self.device, self.config.precision):
-                batch = with_own_tokens(self.network, batch, carried, sampling)
-        with autocast(self.device, self.config.precision):
-            smoothed, loss, state = self.network(batch, carried, self.config.label_smoothing)
-        # A graph's branches run at once, so none may free what another still reads.
-        (smoothed * (self.optimizer.loss_scale * share)).backward(retain_graph=self.forward_backward.enabled)
-        if batch.source is not None:
-            return loss, ()
-        # Detaching is what truncates BPTT.
-        return loss, tuple(tuple(vector.detach().nan_to_num() for vector in layer) for layer in state)
+            # BPTT. A language model's state goes on to the next batch, and detaching it truncates BPTT there.
+            (smoothed * (optimizer.loss_scale * (1 / batch.tokens))).backward()
+            if part.source is None:
+                self.carried[index] = tuple(tuple(v.detach().nan_to_num() for v in layer) for layer in state)
+        distributed.all_reduce_gradients(network)
 
-    def _update(self, learning_rate: float, measure: bool, refresh: bool) -> Tensor:
-        """Clip the gradient to a length of at most `clip` (Pascanu et al. 2013), and move the weights."""
-        gradients, norm = self.optimizer.gradients()
-        torch._foreach_div_(gradients, self.optimizer.loss_scale * (norm / self.config.clip).clamp(min=1))
-        self.optimizer.step(learning_rate, norm.isfinite(), measure, refresh)
-        return norm
+        # Clip the gradient to a length of at most `clip` (Pascanu et al. 2013), and move the weights.
+        gradients, norm = optimizer.gradients()
+        torch._foreach_div_(gradients, optimizer.loss_scale * (norm / config.clip).clamp(min=1))
+        optimizer.step(step, learning_rate, norm.isfinite())
+        return total, norm
 
     def _seed_dropout(self, step: int, index: int) -> None:
         """The masks depend on the step and the part alone, so there is no random state to save."""
@@ -265,7 +248,7 @@ class Trainer:
 
 
 @torch.no_grad()
-def with_own_tokens(network: Seq2Seq, batch: Batch, carried: Carried, rate: float | Tensor) -> Batch:
+def with_own_tokens(network: Seq2Seq, batch: Batch, carried: Carried, rate: float) -> Batch:
     """Scheduled sampling (Bengio et al. 2015): a coin decides whether each input is the decoder's own token.
 
     No gradient flows through a choice of token. So this pass only settles the inputs, step by step, and

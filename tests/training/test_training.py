@@ -132,7 +132,7 @@ def test_an_update_that_is_not_finite_changes_nothing(poison, device):
         for parameter in network.parameters():
             parameter.grad = torch.randn_like(parameter)
         network.decoder.readout.weight.grad[0, 0] = first
-        optimizer.step(0.1, optimizer.gradients()[1].isfinite(), measure=True, refresh=True)
+        optimizer.step(0, 0.1, optimizer.gradients()[1].isfinite())
         return {name: tensor.clone() for name, tensor in (network.state_dict() | optimizer.state()).items()}
 
     before, after = update(1.0), update(poison)
