@@ -34,7 +34,7 @@ def progress_of(folder):
     "shape",
     [
         {"cell": "gru", "encoder_layers": 2, "decoder_layers": 2},
-        {"attention": False, "bidirectional": False, "vocabulary": "word"},
+        {"attention": False, "bidirectional": False, "vocabulary": "word", "steps": 400},
         {"attention": False, "feedback": False, "cell": "gru"},
         {"vocabulary": "char", "precision": "auto", "steps": 300},
         {"optimizer": "adam", "tie_embeddings": False},
@@ -87,8 +87,11 @@ def test_slow_preparation_does_not_eat_the_warm_up():
     assert schedule.learning_rate(Progress(seconds=300, first_seconds=300, deadline=600)) == 0.01
 
 
-def test_a_budget_in_epochs_counts_passes(toy, tmp_path):
-    seq2seq.train(**toy, epochs=3, out="run")
+def test_a_budget_in_epochs_counts_passes(toy, toy_text, tmp_path):
+    seq2seq.train(**toy, epochs=3, out="varied")  # its epochs differ a little in length
+    varied = progress_of(tmp_path / "varied")
+    assert (varied.epoch, varied.batch) in [(2, 4), (2, 5), (2, 6), (3, 1)]
+    seq2seq.train(**toy_text, epochs=3, out="run")
     data = json.loads((tmp_path / "run/run.json").read_text())["data"]
     assert progress_of(tmp_path / "run").tokens == 3 * (
         data["training target tokens"] + data["training examples"]
