@@ -1,20 +1,19 @@
-"""The way in: decode a batch of inputs by the method that a config names."""
+"""Decodes a batch of inputs by the method that a config names."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 
-from seq2seq.decoding.beam import Beam
+from seq2seq.decoding.beam import Beam, ConstrainedBeam
 from seq2seq.decoding.config import AMATEUR_OPTIONS, MAX_TOKENS, DecodingConfig
-from seq2seq.decoding.constrained import ConstrainedBeam
-from seq2seq.decoding.ensemble import has_amateur
+from seq2seq.decoding.ensemble import ExpertMinusAmateur, PlausibleOrRequired
 from seq2seq.decoding.exact import ExactSearch
 from seq2seq.decoding.logits import LogitsProcessors, never_written
 from seq2seq.decoding.sampling import MinimumBayesRisk, Sample, StochasticBeam, Utility
-from seq2seq.decoding.search import Greedy, Hypothesis, OnChoice, OnToken, Request, Rows, Strategy, search
+from seq2seq.decoding.search import Greedy, Hypothesis, OnChoice, Request, Rows, Strategy, search
 from seq2seq.errors import flag, require
-from seq2seq.tokens import EOS, PAD, SOS
+from seq2seq.tokens import EOS
 from seq2seq.types import Stepper
 
 
@@ -26,26 +25,24 @@ def decode(
     *,
     device: torch.device | str,
     utility: Utility | None = None,
-    on_token: OnToken | None = None,
     on_choice: OnChoice | None = None,
     allow_unknown: bool = False,
     banned: Sequence[int] = (),
 ) -> list[list[Hypothesis]]:
     """Each input's outputs, best first. There is one request for each input of the stepper.
 
-    `utility` is needed by mbr. `on_token` is allowed where `config.streams`. No `banned` token is written.
+    `utility` is needed by mbr. No `banned` token is written.
     """
     config = config.resolved(DecodingConfig())
-    _refuse_mismatches(stepper, requests, config, on_token)
-    if not requests:
-        return []
+    _refuse_mismatches(stepper, requests, config)
     never = [*never_written(allow_unknown), *banned]
     requests = [limited(request, config, never) for request in requests]
-    processors = LogitsProcessors(config, requests, torch.tensor(never, device=device))
+    kind = PlausibleOrRequired if isinstance(stepper, ExpertMinusAmateur) else LogitsProcessors
+    processors = kind(config, requests, torch.tensor(never, device=device))
     rows = Rows.after_sos(stepper, requests, device, processors.needs_history)
     require(rows.features.isfinite().all(), "The model's output is not finite. Train it again.")
     strategy = _strategy(config, rows, processors, utility)
-    results = list(map(strategy.results, search(rows, processors, strategy, on_token, on_choice)))
+    results = list(map(strategy.results, search(rows, processors, strategy, on_choice)))
     if config.strategy == "exact":
         roots = (processors.skip_prefixes(rows.only(index)) for index in range(len(requests)))
         starts = zip(roots, results, strict=True)
@@ -53,18 +50,12 @@ def decode(
     return results
 
 
-def _refuse_mismatches(
-    stepper: Stepper, requests: Sequence[Request], config: DecodingConfig, on_token: OnToken | None
-) -> None:
+def _refuse_mismatches(stepper: Stepper, requests: Sequence[Request], config: DecodingConfig) -> None:
     require(
         config.strategy == "beam" or not any(request.required for request in requests),
         f"A glossary needs beam search, not {config.strategy}. Use --strategy beam with --beam 2 or more.",
     )
-    require(
-        config.streams or not on_token,
-        "Tokens can stream only under greedy, contrastive, or sample with one sample.",
-    )
-    if has_amateur(stepper):
+    if isinstance(stepper, ExpertMinusAmateur):
         require(
             config.strategy != "exact",
             "Exact search takes nothing that can raise a score. Leave out --amateur.",
@@ -80,7 +71,6 @@ def limited(request: Request, config: DecodingConfig, never: Sequence[int]) -> R
     """The request, checked, and within the config's limits on length."""
     most = max(min(request.max_tokens, config.max_tokens or request.max_tokens), len(request.placeholders))
     require(1 <= most <= MAX_TOKENS, f"--max-tokens must be from 1 to {MAX_TOKENS:,}, not {most:,}.")
-    require({PAD, SOS, EOS}.isdisjoint(request.prefix), "A prefix cannot hold pad, sos or eos.")
     require(
         all({EOS, *never}.isdisjoint(phrase) for phrase in request.required),
         "A glossary term holds a token that the model cannot write. Respell the term or leave it out.",
@@ -96,17 +86,15 @@ def _strategy(
     match config.strategy:
         case "beam" | "exact":
             # A negative cosine, like an amateur, can make a token's score positive.
-            scores_only_fall = not (has_amateur(rows.stepper) or config.degeneration_penalty)
-            if processors.is_constrained:
-                return ConstrainedBeam(config, rows, scores_only_fall=scores_only_fall)
-            return Beam(config, rows, scores_only_fall=scores_only_fall)
+            can_rise = isinstance(rows.stepper, ExpertMinusAmateur) or config.degeneration_penalty
+            kind = ConstrainedBeam if processors.is_constrained else Beam
+            return kind(config, rows, scores_only_fall=not can_rise)
         case "sample":
             return Sample(config.paths, processors.left_to_sampler)
         case "stochastic-beam":
             return StochasticBeam(config, len(rows.requests), rows.features.device)
         case "mbr":
-            if utility is None:
-                raise TypeError("mbr needs a utility")
+            assert utility, "mbr needs a utility"
             return MinimumBayesRisk(config, processors.left_to_sampler, utility)
         case _:
             return Greedy()

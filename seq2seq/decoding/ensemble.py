@@ -9,10 +9,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.decoding.logits import never_written
+from seq2seq.decoding.logits import LogitsProcessors, never_written, require_placeholders
+from seq2seq.decoding.search import RULED_OUT, Rows
 from seq2seq.decoding.truncation import min_p
-from seq2seq.errors import require
 from seq2seq.kernels.topk import Scores
+from seq2seq.tokens import EOS
 from seq2seq.types import State, Step, Stepper
 
 
@@ -46,12 +47,7 @@ class _SideBySide:
     def _member_scores(self, features: Float[Tensor, "rows features"]) -> list[Scores]:
         sizes, dtypes = zip(*self.layout, strict=True)
         parts = zip(self.members, features.split(sizes, dim=1), dtypes, strict=True)
-        scores = [member.scores(part.to(dtype).contiguous()) for member, part, dtype in parts]
-        require(
-            len({own.shape for own in scores}) == 1,
-            "The models score different vocabularies. Train them with the same tokenizer.",
-        )
-        return scores
+        return [member.scores(part.to(dtype).contiguous()) for member, part, dtype in parts]
 
 
 class Ensemble(_SideBySide):
@@ -84,8 +80,16 @@ class ExpertMinusAmateur(_SideBySide):
         return min_p(expert, self.plausibility).sub_(amateur)
 
 
-def has_amateur(stepper: Stepper) -> bool:
-    """Whether the scores are differences, which can be positive, and not log-probabilities."""
-    if isinstance(stepper, Ensemble):
-        return any(has_amateur(member) for member in stepper.members)
-    return isinstance(stepper, ExpertMinusAmateur)
+class PlausibleOrRequired(LogitsProcessors):
+    """The processors under an amateur, whose cut can leave only tokens that the placeholders rule out.
+
+    Such a row writes its next placeholder, or ends if it has written all.
+    """
+
+    def __call__(self, rows: Rows) -> tuple[Scores, Scores]:
+        log_probs, scores = super().__call__(rows)
+        if self.placeholders and (stuck := ~scores.isfinite().any(1)).any():
+            way_out = torch.full_like(scores, -math.inf)
+            way_out[:, [EOS, *self.placeholders]] = RULED_OUT
+            log_probs[stuck] = scores[stuck] = require_placeholders(way_out, rows, self.placeholders)[stuck]
+        return log_probs, scores

@@ -13,11 +13,11 @@ from seq2seq.decoding.logits import LogitsProcessors
 from seq2seq.decoding.search import Hypothesis, Rows
 from seq2seq.tokens import EOS
 
-Node = tuple["Node", int, float] | None
-"""A back-pointer, a token and its log-probability."""
+BackPointer = tuple["BackPointer", int, float] | None
+"""The path so far, its next token, and that token's log-probability."""
 
 
-def unwind(path: Node) -> tuple[list[int], list[float]]:
+def unwind(path: BackPointer) -> tuple[list[int], list[float]]:
     """An ended path's tokens without eos, and its log-probabilities."""
     tokens, log_probs = [], []
     while path:
@@ -31,7 +31,7 @@ class Branches(NamedTuple):
     """Extensions of some rows that are still to be searched, best first."""
 
     rows: Rows
-    paths: list[Node]
+    paths: list[BackPointer]
     parents: Int[Tensor, " branches"]
     tokens: Int[Tensor, " branches"]
     log_probs: Float[Tensor, " branches"]
@@ -72,7 +72,7 @@ class ExactSearch:
             stack.append(self._expand(rows.advance(tokens, parents), paths, beam_scores))
         return self.best._replace(proved=self.best.ended)
 
-    def _expand(self, rows: Rows, paths: list[Node], beam_scores: Float[Tensor, " rows"]) -> Branches:
+    def _expand(self, rows: Rows, paths: list[BackPointer], beam_scores: Float[Tensor, " rows"]) -> Branches:
         """Try ending each path here, and list the other extensions that might yet win."""
         self.budget -= len(paths)
         log_probs, scores = self.processors(rows)

@@ -21,6 +21,9 @@ from seq2seq.types import State, Stepper
 if TYPE_CHECKING:
     from seq2seq.decoding.logits import LogitsProcessors
 
+RULED_OUT = -30.0
+"""The score of a token that the output must hold, where it has been cut or banned."""
+
 
 class Placeholder(NamedTuple):
     """A token that an output must hold exactly once."""
@@ -180,8 +183,6 @@ class Greedy(Strategy):
         return Choice(argmax(scores), beam_scores)
 
 
-OnToken = Callable[[int, int], object]
-"""Called with an input's index and its new token."""
 OnChoice = Callable[[Rows, Scores, Choice], object]
 """Called at each step with the rows, their next-token scores, and what the strategy chose from them."""
 
@@ -189,15 +190,11 @@ _GPU_STEPS_UNREAD = 4  # reading makes a GPU wait, and a few steps too many cost
 
 
 def search(
-    rows: Rows,
-    processors: "LogitsProcessors",
-    strategy: Strategy,
-    on_token: OnToken | None,
-    on_choice: OnChoice | None,
+    rows: Rows, processors: "LogitsProcessors", strategy: Strategy, on_choice: OnChoice | None
 ) -> list[list[Hypothesis]]:
     """Each request's finished paths, best first. A request leaves the batch once its results are settled."""
     paths, ends = Paths(rows, strategy), {request.end for request in rows.requests}
-    reads_each_step = rows.features.is_cpu or on_token or on_choice or processors.is_constrained
+    reads_each_step = rows.features.is_cpu or on_choice or processors.is_constrained
     beam_scores, unread = torch.zeros(len(rows.requests), device=rows.features.device), []
     while True:
         rows = processors.skip_prefixes(rows)
@@ -205,12 +202,6 @@ def search(
         tokens, beam_scores, parents = choice = strategy.choose(scores, beam_scores, rows)
         if on_choice:
             on_choice(rows, scores, choice)
-        if on_token:
-            for index, request, token in zip(
-                paths.inputs.tolist(), rows.requests, tokens.tolist(), strict=True
-            ):
-                if token != EOS and rows.position >= request.start:
-                    on_token(index, token)
         chosen = log_probs.gather(1, tokens[:, None])[:, 0] if parents is None else log_probs[parents, tokens]
         unread.append((choice, chosen, rows.position + 1))
         beam_scores, kept = beam_scores.masked_fill(tokens == EOS, -math.inf), None

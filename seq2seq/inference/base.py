@@ -18,7 +18,7 @@ from seq2seq.data.batching import Batches, Examples, in_memory, padded_source
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.decode import decode
 from seq2seq.decoding.ensemble import Ensemble, ExpertMinusAmateur
-from seq2seq.decoding.search import Hypothesis, OnChoice, Request
+from seq2seq.decoding.search import Choice, Hypothesis, OnChoice, Request, Rows
 from seq2seq.decoding.trace import Distribution, replay
 from seq2seq.errors import require
 from seq2seq.kernels.device import using_threads
@@ -154,8 +154,7 @@ class TextModel:
                     config,
                     device=self.device,
                     utility=self._pairwise_chrf,
-                    on_token=self._streamer(chosen[0], on_text) if on_text else None,
-                    on_choice=on_choice,
+                    on_choice=self._streamer(chosen[0], on_text) if on_text else on_choice,
                     allow_unknown=self._writes_unknown,
                     banned=[*banned, *unwanted],
                 )
@@ -205,22 +204,22 @@ class TextModel:
 
         return np.block([[chrf(rows, columns) for columns in blocks] for rows in blocks])
 
-    def _streamer(self, request: Request, on_text: OnText) -> Callable[[int, int], None]:
+    def _streamer(self, request: Request, on_text: OnText) -> OnChoice:
         """A token may be half a character, so the text is decoded again and only what is new is passed on."""
         tokens = list(request.prefix)
         (shown,) = self.tokenizer.decode([tokens])
         on_text(shown)
 
-        def on_token(_: int, token: int) -> None:
+        def on_choice(rows: Rows, scores: torch.Tensor, choice: Choice) -> None:
             nonlocal shown
-            tokens.append(token)
+            tokens.append(token := int(choice.tokens))  # of the only row
             (text,) = self.tokenizer.decode([tokens])
             on_text(text[len(shown) :])
             shown = text
             if self.tokenizer.starts_word(token) and (word := self.tokenizer.decode([[token]])[0]):
                 tokens[:], shown = [token], word
 
-        return on_token
+        return on_choice
 
     @torch.inference_mode()
     def forced_log_probs(self, examples: Examples) -> list[np.ndarray]:

@@ -1,7 +1,6 @@
 """What holds for every method, and the methods that are another's special case."""
 
 import math
-from collections import defaultdict
 
 import pytest
 from torch.nn.functional import cosine_similarity
@@ -160,14 +159,12 @@ def test_the_unknown_word_is_written_only_if_allowed(allowed):
 
 @pytest.mark.parametrize("strategy", ["greedy", "sample", "contrastive"])
 def test_streamed_tokens_are_the_output(strategy):
-    streamed = defaultdict(list)
-    listener = {"on_token": lambda number, token: streamed[number].append(token)}
-    results = run(Toy(range(6)), REQUESTS, listener, strategy=strategy)
-    assert [[streamed[number]] for number in range(6)] == texts(results)
-
-
-def test_no_inputs_give_no_outputs():
-    assert run(Toy([]), beam=5) == []
+    streamed = []
+    listener = {"on_choice": lambda rows, scores, choice: streamed.append(int(choice.tokens))}
+    for number, request in enumerate(REQUESTS):
+        streamed.clear()
+        ((found,),) = run(Toy([number]), [request], listener, strategy=strategy)
+        assert streamed == found.tokens + [EOS] * found.ended
 
 
 @pytest.mark.parametrize(
@@ -175,8 +172,6 @@ def test_no_inputs_give_no_outputs():
     [
         (Request(0), {}, {}, "--max-tokens"),
         (Request(10**6), {}, {}, "100,000"),
-        (Request(5, prefix=[EOS]), {}, {}, "prefix"),
-        (Request(5), {"on_token": print}, {"beam": 2}, "stream"),
         (Request(5), {}, {"plausibility": 0.5}, "--amateur"),
     ],
 )

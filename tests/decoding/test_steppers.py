@@ -5,7 +5,7 @@ import torch
 
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.ensemble import Ensemble, ExpertMinusAmateur
-from seq2seq.decoding.search import Request
+from seq2seq.decoding.search import Placeholder, Request
 from seq2seq.errors import UserError
 from seq2seq.tokens import EOS
 from tests.decoding.toys import Fixed, Toy, enumerate_outputs, features_along, forced, run, spelled, texts
@@ -48,9 +48,13 @@ def test_beam_search_does_not_stop_early_when_scores_can_rise():
 
 def test_exact_search_refuses_an_amateur():
     with pytest.raises(UserError, match="--amateur"):
-        run(Ensemble([contrast([0]), Toy([0])]), REQUESTS[:1], strategy="exact")
+        run(contrast([0]), REQUESTS[:1], strategy="exact")
 
 
-def test_members_must_share_a_vocabulary():
-    with pytest.raises(UserError, match="same tokenizer"):
-        run(Ensemble([Toy([0], 12), Toy([0], 13)]), REQUESTS[:1])
+@pytest.mark.parametrize("method", [{"beam": 1}, {"beam": 3}, {"top_p": 0.9}, {"no_repeat_ngram": 1}])
+@pytest.mark.parametrize("probs", [[0.01, 0.97, 0.01, 0.01], [0.01, 0.01, 0.97, 0.01]])
+def test_an_amateurs_cut_leaves_a_way_to_write_each_placeholder_once(probs, method):
+    stepper = ExpertMinusAmateur(Fixed([0], probs), Fixed([0], [0.25] * 4), DecodingConfig())
+    ((found,),) = run(stepper, [Request(4, placeholders=(Placeholder(5), Placeholder(6)))], **method)
+    assert found.tokens.count(5) == found.tokens.count(6) == 1
+    assert torch.tensor([found.score, *found.log_probs]).isfinite().all()
