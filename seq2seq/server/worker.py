@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import torch
 from greenlet import getcurrent, greenlet
@@ -19,6 +19,8 @@ from seq2seq.inference.base import ON_PAUSE, TextModel, pause
 from seq2seq.inference.translator import Sentence, Translator
 
 T = TypeVar("T")
+Translations = dict[object, list[list[Sentence]]]
+"""For each request of a batch, the sentences of each of its lines."""
 
 MODEL_THREAD = ThreadPoolExecutor(1, thread_name_prefix="model")
 """Load the models here too. Each thread that computes gets its own OpenMP team, and once the teams outnumber
@@ -74,21 +76,13 @@ def _pause_at_each_step(models: Iterable[TextModel]) -> None:
                 network.embedding.register_forward_pre_hook(lambda *_: pause())
 
 
-@dataclass(frozen=True)
-class _Request:
-    translator: Translator
-    config: DecodingConfig
-    lines: list[str]
-    tokens: int
-    answer: "asyncio.Future[list[list[Sentence]]]"
+class _Batch:
+    """Translation requests that share a search."""
 
-
-@dataclass
-class _Queue:
-    """Translation requests of like size, which are translated one batch after another."""
-
-    requests: list[_Request] = field(default_factory=list)
-    task: "asyncio.Task[None] | None" = None
+    def __init__(self, run: Callable[["_Batch"], Coroutine[Any, Any, Translations]]) -> None:
+        self.requests: dict[object, list[str]] = {}
+        """The lines of each request that still waits for its answer."""
+        self.tokens, self.task = 0, asyncio.create_task(run(self))
 
 
 class Worker:
@@ -97,7 +91,9 @@ class Worker:
     def __init__(self, max_waiting: int, models: Iterable[TextModel] = ()) -> None:
         self._waiting, self._max_waiting = 0, max_waiting
         self._jobs: list[_Job] = []
-        self._queues: dict[Hashable, _Queue] = {}
+        # An entry of these two lasts only while a request uses it.
+        self._open_batches = WeakValueDictionary[Hashable, _Batch]()
+        self._queues = WeakValueDictionary[Hashable, asyncio.Lock]()
         self._busy_queue: Hashable = None  # the queue that was last seen to batch several requests
         MODEL_THREAD.submit(_pause_at_each_step, models).result()
 
@@ -115,12 +111,40 @@ class Worker:
         """
         with self._admitted():
             tokens = sum(len(ids) + 1 for ids in translator.tokenizer.encode_source(lines))
-            request = _Request(translator, config, lines, tokens, asyncio.get_running_loop().create_future())
-            key = (tokens // _SHORT_TOKENS).bit_length() or (translator, config)
-            if key not in self._queues:
-                self._queues[key] = _Queue(task=asyncio.create_task(self._drain(key)))
-            self._queues[key].requests.append(request)
-            return await request.answer
+            size = (tokens // _SHORT_TOKENS).bit_length()
+            kind, request = (translator, config, size), object()
+            batch = self._open_batches.get(kind)
+            if not batch or not batch.requests or batch.tokens + tokens > _BATCH_TOKENS:
+                batch = self._open_batches[kind] = _Batch(partial(self._run_batch, *kind))
+            batch.requests[request] = lines
+            batch.tokens += tokens
+            try:
+                return (await asyncio.shield(batch.task))[request]
+            except Exception:
+                if batch.tokens == tokens:
+                    raise
+                # The fault may be another request's, so this one tries alone.
+                return (await self._submit(partial(_translate, translator, config, {0: lines})))[0]
+            finally:
+                del batch.requests[request]
+                if not batch.requests:
+                    batch.task.cancel()
+
+    async def _run_batch(
+        self, translator: Translator, config: DecodingConfig, size: int, batch: _Batch
+    ) -> Translations:
+        """Wait in the queue, while more requests may join the batch, and then translate it."""
+        queue = size or (translator, config)
+        async with self._queues.setdefault(queue, asyncio.Lock()):
+            await asyncio.sleep(0)  # for the requests that come or go at this same moment
+            if queue == self._busy_queue:
+                await _wait_for_arrivals(batch)
+                self._busy_queue = None
+            if len(batch.requests) > 1:
+                self._busy_queue = queue
+            if self._open_batches.get((translator, config, size)) is batch:
+                del self._open_batches[translator, config, size]
+            return await self._submit(partial(_translate, translator, config, batch.requests.copy()))
 
     @contextmanager
     def _admitted(self) -> Iterator[None]:
@@ -148,69 +172,24 @@ class Worker:
             if job.take_turn():
                 self._jobs.remove(job)
 
-    async def _drain(self, key: Hashable) -> None:
-        queue = self._queues[key]
-        try:
-            while queue.requests:
-                if key == self._busy_queue:
-                    await _wait_for_arrivals(queue)
-                    self._busy_queue = None
-                if batch := _next_batch(queue):
-                    if len(batch) > 1:
-                        self._busy_queue = key
-                    await self._run_batch(batch)
-        finally:
-            del self._queues[key]
 
-    async def _run_batch(self, batch: list[_Request]) -> None:
-        first, lines = batch[0], [line for request in batch for line in request.lines]
-        job = self._submit(partial(_translate, first.translator, lines, first.config))
-        all_left = asyncio.gather(*(request.answer for request in batch), return_exceptions=True)
-        all_left.add_done_callback(lambda _: job.cancel())
-        await asyncio.wait([job])
-        if job.cancelled():
-            return
-        if error := job.exception():
-            if len(batch) > 1:  # one request's fault must not fail the others
-                for request in batch:
-                    await self._run_batch([request])
-            elif not first.answer.cancelled():
-                first.answer.set_exception(error)
-            return
-        found = iter(job.result())
-        for request in batch:
-            own = list(islice(found, len(request.lines)))
-            if not request.answer.cancelled():
-                request.answer.set_result(own)
-
-
-async def _wait_for_arrivals(queue: _Queue) -> None:
+async def _wait_for_arrivals(batch: _Batch) -> None:
     """Wait while requests keep arriving. A lone client never waits.
 
     Clients that were answered together come back together, and would settle into two half-size batches.
     """
     for _ in range(_MOST_POLLS):
-        waiting = len(queue.requests)
+        waiting = len(batch.requests)
         await asyncio.sleep(_POLL)
-        if len(queue.requests) == waiting:
+        if len(batch.requests) == waiting:
             return
 
 
-def _next_batch(queue: _Queue) -> list[_Request]:
-    """Take the oldest request that is still wanted, and those that can share its search."""
-    wanted = [request for request in queue.requests if not request.answer.cancelled()]
-    batch, tokens, queue.requests = wanted[:1], sum(request.tokens for request in wanted[:1]), []
-    for request in wanted[1:]:
-        alike = request.translator is batch[0].translator and request.config == batch[0].config
-        if alike and tokens + request.tokens <= _BATCH_TOKENS:
-            batch.append(request)
-            tokens += request.tokens
-        else:
-            queue.requests.append(request)
-    return batch
-
-
-def _translate(translator: Translator, lines: list[str], config: DecodingConfig) -> list[list[Sentence]]:
+def _translate(
+    translator: Translator, config: DecodingConfig, requests: dict[object, list[str]]
+) -> Translations:
     """Translate some lines at a time, since the work on text before and after a search has no pauses."""
+    lines = [line for own in requests.values() for line in own]
     pieces = (lines[start : start + _LINES_AT_ONCE] for start in range(0, len(lines), _LINES_AT_ONCE))
-    return [line for piece in pieces for line in translator.sentences(piece, config)]
+    found = (line for piece in pieces for line in translator.sentences(piece, config))
+    return {request: list(islice(found, len(own))) for request, own in requests.items()}
