@@ -40,6 +40,7 @@ def plot_attention(translator: Translator, text: str, config: DecodingConfig) ->
     """Translate one sentence, and draw its map."""
     (sentences,) = translator.sentences([text], config)
     require(len(sentences) == 1, f"A map shows one sentence, and this text has {len(sentences)}. Give one.")
+    require(sentences[0].masked.source, "This text has no words, so it is copied and has no map.")
     aligned = alignment(translator, sentences[0])
     if not (can_draw("".join(aligned.source)) and can_draw("".join(aligned.output))):
         say("The map's fonts lack this script, so its words are boxes. `seq2seq serve` shows any script.")

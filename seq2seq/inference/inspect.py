@@ -1,14 +1,18 @@
 """A look inside a model: word alignments, the beam's tree, a token's candidates and a word's neighbours."""
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+import numpy as np
 import torch
+from jaxtyping import Float
 from torch.nn import functional as F
 
-from seq2seq.data.tokenizer import SPECIAL_PIECES
+from seq2seq.data.batching import padded_source
+from seq2seq.data.tokenizer import SPECIAL_PIECES, Tokenizer
 from seq2seq.decoding.beam import length_divisor
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.search import Request
@@ -16,7 +20,8 @@ from seq2seq.decoding.trace import Branch, Distribution, Status, Tree
 from seq2seq.errors import require
 from seq2seq.inference.base import Output, TextModel, pause
 from seq2seq.inference.translator import Sentence, Translator
-from seq2seq.inference.word_attention import word_attention, words_of
+from seq2seq.inference.word_attention import words_of
+from seq2seq.tokens import SOS, TERMS
 
 _PRUNED_SHOWN = 3  # at each step of a tree
 
@@ -38,20 +43,49 @@ class Alignment:
 
 def alignment(translator: Translator, sentence: Sentence, rank: int = 0) -> Alignment:
     """The alignment of a sentence's best output, or of a later one."""
-    tokenizer, request, output = translator.tokenizer, sentence.request, sentence.outputs[rank]
-    prefix, tag = request.prefix, len(translator.tag)
+    request, output, tag = sentence.request, sentence.outputs[rank], len(translator.tag)
     written = translator.written(request, output)
-    log_probs = [0.0] * len(prefix) + output.log_probs
-    _, source_words = words_of(tokenizer, request.source[tag:])
-    spans, words = words_of(tokenizer, written)
-    network = translator.members[0].network
-    (weights,) = word_attention(network, tokenizer, [(request.source, written)], tag, translator.device)
+    log_probs = [0.0] * len(request.prefix) + output.log_probs
+    columns, source_words = _source_words(translator.tokenizer, request.source[tag:])
+    rows, words = words_of(translator.tokenizer, written)
+    attention = None
+    if (weights := _attention_weights(translator, request.source, written)) is not None:
+        attention = [[float(weights[row, tag:][:, span].sum(1).mean()) for span in columns] for row in rows]
     return Alignment(
-        list(map(sentence.restored, source_words)),
+        [as_read(sentence, word) for word in source_words],
         list(map(sentence.restored, words)),
-        [math.exp(sum(log_probs[span])) for span in spans],
-        None if weights is None else weights.tolist(),
+        [math.exp(sum(log_probs[row])) for row in rows],
+        attention,
     )
+
+
+@torch.inference_mode()
+def _attention_weights(
+    translator: Translator, source: Sequence[int], written: Sequence[int]
+) -> Float[np.ndarray, "written source"] | None:
+    """The mean over the heads. Feeding an output back gives the weights, so the search need keep none."""
+    network, device = translator.network, translator.device
+    state = network.start(padded_source([source]).to(device), 1)
+    tokens = torch.tensor([SOS, *written], device=device)[:, None]
+    _, _, weights = network.decoder.unroll(network.fed(tokens), state)
+    return None if weights is None else weights[0].float().mean(0).cpu().numpy()
+
+
+def _source_words(tokenizer: Tokenizer, ids: Sequence[int]) -> tuple[list[slice], list[str]]:
+    """As `words_of`, but a name or term is one word with the two placeholders that stand around it."""
+    spans: list[slice] = []
+    words: list[str] = []
+    for span, word in zip(*words_of(tokenizer, ids), strict=True):
+        if words and sum(character in TERMS for character in words[-1]) % 2:
+            span, word = slice(spans.pop().start, span.stop), f"{words.pop()} {word}"
+        spans.append(span)
+        words.append(word)
+    return spans, words
+
+
+def as_read(sentence: Sentence, source: str) -> str:
+    """Some of a sentence's source, for people. A name or term shows its own words, not its translation."""
+    return sentence.restored(re.sub(f"([{TERMS}]) ?(.*?)\\1", r"\2", source))
 
 
 @dataclass(frozen=True)
@@ -70,6 +104,8 @@ class Node:
     """A finished path's total over its length penalty, which decides the winner."""
     best: bool
     """Whether the winning path ends here."""
+    placeholder: bool
+    """A path cannot end without its placeholders, so their `log_prob` includes some of the end's."""
 
 
 def beam_tree(
@@ -84,22 +120,22 @@ def beam_tree(
         parent, path, log_prob, total, status = branch
         (name,) = tokenizer.pieces(path[-1:])
         last, text = tokenizer.decode([path[-1:], [*request.prefix, *path]])
-        token = name if restored(last) == last else restored(last)
+        is_placeholder = restored(last) != last
+        token = restored(last) if is_placeholder else name
         score = total / length_divisor(config, len(path)) if status == "finished" else None
-        return Node(parent, token, restored(text), log_prob, total, status, score, path == winner)
+        return Node(
+            parent, token, restored(text), log_prob, total, status, score, path == winner, is_placeholder
+        )
 
     return [list(map(node, step)) for step in tree.steps]
 
 
 def translation_tree(translator: Translator, sentence: Sentence, config: DecodingConfig) -> list[list[Node]]:
     """The tree of a sentence's search. Its paths read as translations do, with all of the user's text."""
-    request, best = sentence.request, sentence.outputs[0]
-    # A bullet, tag or emoji at either end never goes through the model, and is put around what it writes.
-    written = sentence.restored(translator.tokenizer.decode([translator.written(request, best)])[0])
-    before, _, after = best.text.partition(written) if written and written in best.text else ("", "", "")
+    before, after = sentence.masked.before, sentence.masked.after
     return [
         [replace(node, text=before + node.text + after * (node.status == "finished")) for node in step]
-        for step in beam_tree(translator, request, config, sentence.restored)
+        for step in beam_tree(translator, sentence.request, config, sentence.restored)
     ]
 
 
@@ -135,7 +171,7 @@ class Neighbourhood:
 @torch.inference_mode()
 def neighbours(model: TextModel, word: str, count: int, as_token: bool = False) -> Neighbourhood:
     """The tokens whose embeddings are nearest to a word's, by cosine."""
-    tokenizer, rows = model.tokenizer, model.members[0].network.embedding.weight
+    tokenizer, rows = model.tokenizer, model.network.embedding.weight
     if as_token:
         ids = [model.id_of[word]] if word in model.id_of else []
         require(ids, f"This model has no token {word!r}. Look it up as a word.")

@@ -133,7 +133,8 @@ async def translate(body: TextBody, service: Served) -> Translation:
     method = translator.method(n_best=_ALTERNATIVES)
     service.limit_paths(method)
     lines = await service.worker.sentences(translator, method, texts)
-    places = [(line, index) for line, sentences in enumerate(lines) for index in range(len(sentences))]
+    # A sentence with no words is copied, and has no search to show.
+    places = [(line, i) for line, own in enumerate(lines) for i, each in enumerate(own) if each.masked.source]
 
     def aligned(line: int, index: int) -> AlignedSentence:
         sentence, distinct = lines[line][index], {}
@@ -176,7 +177,7 @@ async def beam(body: BeamBody, service: Served) -> BeamTree:
     require(sentence.outputs[0].tokens, "This text has no words, so it is copied without a search.")
     (source,) = translator.tokenizer.decode([sentence.request.source[len(translator.tag) :]])
     steps = await service.worker.run(partial(inspect.translation_tree, translator, sentence, method))
-    return BeamTree(sentence.restored(source), steps, method.given(), sentence.outputs[0].text)
+    return BeamTree(inspect.as_read(sentence, source), steps, method.given(), sentence.outputs[0].text)
 
 
 @router.post("/generate")

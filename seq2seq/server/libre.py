@@ -9,7 +9,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from seq2seq.data.text import language_code, script_of
 from seq2seq.data.tokenizer import in_target_script
-from seq2seq.documents.document import Document, tags_fit, untagged
+from seq2seq.documents.document import Document, untagged
 from seq2seq.documents.html import translate_html
 from seq2seq.errors import require
 from seq2seq.inference.translator import Translator, joined
@@ -119,18 +119,15 @@ async def _translations(
     method = translator.method(n_best=body.alternatives + 1)
     service.limit_paths(method)
 
-    async def ranked(lines: list[str]) -> list[list[str]]:
-        found = await service.worker.sentences(translator, method, lines)
-        return [[output.text for output in joined(line)] for line in found]
-
     texts = [
         text for text in dict.fromkeys(texts) if not in_target_script(untagged(text), translator.tokenizer)
     ]
-    table = dict(zip(texts, await ranked(texts), strict=True))
-    # A model that spoils tags also leaves bits of them among its words, so it tries again with none.
-    if spoiled := [text for text in texts if body.format == "html" and not tags_fit(text, table[text][0])]:
-        table |= zip(spoiled, await ranked(list(map(untagged, spoiled))), strict=True)
-    return table
+    # Without placeholders a model would spoil the tags, so the document places them.
+    hides_tags = body.format == "html" and not translator.info.verbatim
+    found = await service.worker.sentences(
+        translator, method, [*map(untagged, texts)] if hides_tags else texts
+    )
+    return {text: [output.text for output in joined(line)] for text, line in zip(texts, found, strict=True)}
 
 
 async def _versions(document: Document[str], table: dict[str, list[str]]) -> list[str]:

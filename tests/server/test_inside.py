@@ -1,7 +1,8 @@
 """The routes behind the page agree with the Python API."""
 
+import copy
 import math
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import pytest
 import torch
@@ -9,6 +10,8 @@ import torch
 import seq2seq
 from seq2seq.data.batching import padded_source
 from seq2seq.decoding.config import DecodingConfig
+from seq2seq.errors import UserError
+from seq2seq.inference.glossary import Glossary
 from seq2seq.inference.inspect import alignment, beam_tree
 from seq2seq.model.seq2seq import BoundNetwork
 from seq2seq.tokens import SOS
@@ -91,6 +94,23 @@ def test_a_placeholder_in_the_tree_shows_the_users_text(translator):
     (first,) = translator.tokenizer.decode([translator.ids(sentence.outputs[0])[:1]])
     steps = beam_tree(translator, sentence.request, method, lambda text: text.replace(first, "@ali"))
     assert ("@ali", "@ali") in [(node.token, node.text) for node in steps[0]]
+
+
+def test_a_term_is_one_source_word_and_shows_as_it_was_typed(translator):
+    model = copy.copy(translator)
+    model.info = replace(model.info, verbatim=True)
+    glossary = Glossary({"the king": "سلطان"}, model.tokenizer)
+    ((sentence,),) = model.sentences([ENGLISH], model.method(), glossary=glossary)
+    words = alignment(model, sentence)
+    assert [word.lower() for word in words.source] == ["the king", "eats", "fish."]
+    assert {len(row) for row in words.attention} == {3} and "سلطان" in " ".join(words.output)
+
+
+def test_a_line_with_no_words_has_no_search_to_show(client, translator):
+    answer = ask(client, "translate", text=f"12 + 5\n{ENGLISH}")
+    assert answer["text"] == f"12 + 5\n{URDU}" and len(answer["sentences"]) == answer["sentence_count"] == 1
+    with pytest.raises(UserError, match="no words"):
+        translator.plot_attention("12 + 5")
 
 
 def test_every_standard_method_is_explained(client, writer):

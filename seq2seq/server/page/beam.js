@@ -162,7 +162,8 @@ function showPath(place, node, script) {
   const sum = `${signed(node.from?.total ?? 0)} + (${signed(node.log_prob)}) ≈ ${signed(node.total)}`;
   fill(place,
     prose("p.text", script, node.text),
-    h("p.hint", {}, piece(node.token), ` has a probability of ${percent(Math.exp(node.log_prob))} here, so the path comes to ${sum}: ${node.status}.`));
+    h("p.hint", {}, piece(node.token), ` has a probability of ${percent(Math.exp(node.log_prob))} here, so the path comes to ${sum}: ${node.status}.`,
+      node.placeholder && " No path may end without this placeholder, so that includes some of the probability of ending."));
 }
 
 function showFinishers(place, { steps, script, decoding, translation }) {

@@ -34,7 +34,7 @@ export function startTranslate(part, catalogue) {
         part.querySelector(".notice"),
         answer?.familiarity < 0.5 && sentences.length > 0 &&
           `These are mostly words that this model never saw: expect a poor translation. ${chosen().model.note} `,
-        answer?.text.trim() && !sentences.length && `This is in ${chosen().to.name} already, so it is left as it is.`,
+        answer?.text.trim() && !sentences.length && `This is in ${chosen().to.name} already, or has no words, so it is left as it is.`,
         answer?.sentence_count > sentences.length && `Only the first ${sentences.length} sentences are shown word by word.`,
       );
       fill(part.querySelector(".result"), sentences.map((sentence) => sentenceCard(sentence, chosen(), menu.value)));
