@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+from tabulate import tabulate
+
 from seq2seq.cli.arguments import ModelOptions, Switch, parse
 from seq2seq.cli.streams import destination, json_line, record
-from seq2seq.cli.table import bootstrap_table, comparison, score_list
 from seq2seq.data.config import CorpusConfig
 from seq2seq.data.readers import read_rows
 from seq2seq.errors import flag, require, say
@@ -20,7 +21,7 @@ _TABLE_OPTIONS = "source_column", "target_column", "text_column", "delimiter", "
 _SCORED_AT_ONCE = 10_000
 _MOST_BOOTSTRAPPED = 20_000  # pairs; sacrebleu holds all its resamples at once, about 80 kB for each
 
-Rows = list[tuple[int, str, str]]
+TestSet = list[tuple[int, str, str]]
 """Line numbers, sources and targets. A language model's sources are empty."""
 
 
@@ -91,9 +92,8 @@ def main(arguments: list[str]) -> None:
             _warn_of_odd_pairs(rows)
         if options.compare:
             method: Any = compare.compare_on_text if options.text else compare.compare_on_pairs
-            text = comparison(
-                method(model, *metrics.without_blanks(*columns), options.decoding), options.json
-            )
+            table = method(model, *metrics.without_blanks(*columns), options.decoding)
+            text = "".join(map(json_line, table)) if options.json else compare.comparison_table(table)
         else:
             scores = (
                 metrics.evaluate(model, *columns) if options.text else _translate(model, rows, options, files)
@@ -101,15 +101,15 @@ def main(arguments: list[str]) -> None:
             if options.json:
                 text = json_line(scores)
             elif options.against:
-                text = bootstrap_table(scores, " + ".join(options.model), options.against)
+                text = _bootstrap_table(scores, " + ".join(options.model), options.against)
             else:
-                text = score_list(scores)
+                text = _score_list(scores)
     with destination(None, []) as standard_output:
         standard_output.write(text.encode(errors="replace"))
 
 
 def _translate(
-    model: "Translator", rows: Rows, options: Evaluate, files: dict[str, IO[bytes]]
+    model: "Translator", rows: TestSet, options: Evaluate, files: dict[str, IO[bytes]]
 ) -> dict[str, Any]:
     """Translate the test set, save what --output and --report ask for, and return the scores."""
     from seq2seq.evaluation import metrics
@@ -197,7 +197,7 @@ def _refuse_mismatches(options: Evaluate) -> None:
     require(len(set(paths)) == len(paths), "--output and --report name the same file. Give each its own.")
 
 
-def _read(options: Evaluate, model: Any) -> Rows:
+def _read(options: Evaluate, model: Any) -> TestSet:
     settings: dict[str, Any] = {name: (path,) for name, path in options.named(_INPUTS).items()}
     settings |= options.named(("encoding", "target_encoding", *_TABLE_OPTIONS))
     if options.pairs:  # the model's languages pick the columns, in whatever order the file has them
@@ -205,13 +205,12 @@ def _read(options: Evaluate, model: Any) -> Rows:
     return list(read_rows(CorpusConfig(**settings)))
 
 
-def _warn_of_odd_pairs(rows: Rows) -> None:
+def _warn_of_odd_pairs(rows: TestSet) -> None:
     halves = [number for number, source, target in rows if bool(source.strip()) != bool(target.strip())]
     if halves:
         say(f"Leaving out {len(halves):,} pair(s) with one side blank, the first on line {halves[0]}.")
     whole = [(source, target) for _, source, target in rows if source.strip() and target.strip()]
-    require(whole, "There is no text to score. Check the input.")
-    if all(source == target for source, target in whole):
+    if whole and all(source == target for source, target in whole):
         say("The sources and the references are the same text, so the scores only measure copying.")
 
 
@@ -220,3 +219,28 @@ def _write_scores(model: Any, columns: list[list[str]], file: IO[bytes], as_json
         for scored in model.score(*(column[start : start + _SCORED_AT_ONCE] for column in columns)):
             line = json_line(record(scored)) if as_json else f"{scored.score / len(scored.log_probs):.4f}\n"
             file.write(line.encode())
+
+
+def _score_list(scores: dict[str, Any]) -> str:
+    """A line for each measure, with its signature if it has one."""
+    measures = [name for name, value in scores.items() if isinstance(value, float)]
+    rows = [(name, scores[name], scores.get(f"{name}_signature")) for name in measures]
+    return tabulate(rows, tablefmt="plain", floatfmt=".3f") + "\n"
+
+
+def _bootstrap_table(results: dict[str, Any], model: str, against: str) -> str:
+    """A paired bootstrap's results as Markdown, and what they mean."""
+    names, rows, verdicts, signatures = {"model": model, "against": against}, [], [], []
+    for title, test in (("chrF", results["chrf"]), ("BLEU", results["bleu"])):
+        scores = (f"{test[side]:.2f} ± {test[f'{side}_ci']:.2f}" for side in names)
+        rows.append([title, *scores, test["p_value"]])
+        gap = abs(test["model"] - test["against"])
+        verdicts.append(
+            f"{title}: {names[test['better']]} is better by {gap:.2f}, unlikely to be chance (p < 0.05)."
+            if test["better"]
+            else f"{title}: the difference of {gap:.2f} could be chance, so neither is shown to be better."
+        )
+        signatures.append(f"{title}: {test['signature']}")
+    table = tabulate(rows, ["", model, against, "p-value"], "github", floatfmt=".3f")
+    note = "± is a 95% interval. Chance here is the choice of test sentences, not of a training's seed."
+    return "\n".join([table, "", *verdicts, note, "", *signatures, ""])

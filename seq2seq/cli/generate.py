@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import tyro
 
 from seq2seq.cli.arguments import ModelOptions, Switch, parse, utf8
-from seq2seq.cli.streams import chunks, destination, write_outputs
-from seq2seq.cli.table import comparison
+from seq2seq.cli.streams import chunks, destination, json_line, write_outputs
 from seq2seq.data.lines import one_line, read_lines
 from seq2seq.errors import require
 
@@ -35,10 +34,11 @@ def main(arguments: list[str]) -> None:
         if options.input:
             lines = chunks(read_lines(options.input, options.encoding))
         if options.compare:
-            from seq2seq.evaluation.compare import compare_on_prompts
+            from seq2seq.evaluation.compare import compare_on_prompts, comparison_table
 
             rows = compare_on_prompts(model, [line for chunk in lines for line in chunk], options.decoding)
-            file.write(comparison(rows, options.json).encode())
+            text = "".join(map(json_line, rows)) if options.json else comparison_table(rows)
+            file.write(text.encode())
         else:
             config = model.method(**options.decoding.given())
             write_outputs(lines, model.outputs, config, file, options.json)

@@ -43,18 +43,17 @@ class Document(Generic[T]):
             text: " ".join(new.split()) or text for text, new in zip(self.texts, translations, strict=True)
         }
         # The letters show the direction even of a language that no list has.
-        ways = Counter(map(unicodedata.bidirectional, untagged("".join(table.values()))))
-        label = None if language is None else Language(language, ways["R"] + ways["AL"] > ways["L"])
+        directions = Counter(map(unicodedata.bidirectional, untagged("".join(table.values()))))
+        label = (
+            None
+            if language is None
+            else Language(language, directions["R"] + directions["AL"] > directions["L"])
+        )
         return self._handler(self._source, table.__getitem__, label)
 
 
 def has_words(text: str) -> bool:
     return any(map(str.isalpha, text))
-
-
-def margins(text: str) -> tuple[str, str]:
-    """The white space before and after a text that is not blank."""
-    return text[: -len(text.lstrip())], text[len(text.rstrip()) :]
 
 
 def untagged(text: str) -> str:
@@ -150,7 +149,8 @@ class Writer(NamedTuple):
         translation = self.translate(text)
         if translation == text:
             return source
-        before, after = margins(re.sub(r"</?g\d+>", "", spaced))
+        bare = re.sub(r"</?g\d+>", "", spaced)
+        before, after = bare[: -len(bare.lstrip())], bare[len(bare.rstrip()) :]  # the white space around it
         for attempt in _attempts(text, translation):
             parts = _TAG.split(before + _spaces_outside(attempt) + after)
             written = "".join(markup[part] if i % 2 else self.escape(part) for i, part in enumerate(parts))
@@ -193,12 +193,12 @@ def _spaces_outside(text: str) -> str:
 def _attempts(text: str, translation: str) -> Iterator[str]:
     """Ways to place a text's tags in its translation, the best first."""
     fits = untagged(translation) and tags_fit(text, translation)
-    for placed in [translation] * bool(fits) + [_spread(untagged(translation), text)]:
+    for placed in [translation] * bool(fits) + [_tags_by_position(untagged(translation), text)]:
         yield placed
         yield _TAG.sub(r" \1 ", placed)
 
 
-def _spread(translation: str, text: str) -> str:
+def _tags_by_position(translation: str, text: str) -> str:
     """A translation with the text's tags, each as far into it as it was into the text."""
     parts = _TAG.split(text)
     places = [i for i in range(0, len(parts), 2) if has_words(parts[i])]

@@ -64,8 +64,8 @@ class HtmlReader:
             written, name = source[start:end], token.tag or ""
             if token.type == TokenType.TEXT:
                 yield from self._text(token.data or "", written)
-            elif name == "br":
-                yield line_break(written, source[end : end + 80])
+            elif name == "br":  # it ends a sentence, unless a small letter follows
+                yield Node("atom" if source[end : end + 80].lstrip()[:1].islower() else "boundary", written)
             elif token.type == TokenType.START_TAG:
                 yield self._start_tag(token, name, written)
             elif token.type == TokenType.END_TAG:
@@ -137,11 +137,6 @@ class HtmlReader:
         is_outermost = len(self._open) == 1 and name not in _INLINE | _VOID | _RAW_TEXT
         wanted = {*attributes, "lang", "dir"} if is_outermost else attributes
         return {key: value for key, value in labels.items() if translating and key in wanted}
-
-
-def line_break(source: str, following: str) -> Node:
-    """A forced line break, which ends a sentence unless a small letter follows it."""
-    return Node("atom" if following.lstrip()[:1].islower() else "boundary", source)
 
 
 def _with_attributes(tag: str, name: str, values: dict[str, str]) -> str:

@@ -1,10 +1,12 @@
 """Runs a standard set of decoding methods on the same inputs, and measures what each does to the text."""
 
 import math
+import re
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tabulate import tabulate
 from tqdm import tqdm
 
 from seq2seq.decoding.config import DecodingConfig
@@ -39,6 +41,18 @@ METHODS: list[dict[str, Any]] = [
 ]
 _SHARED_OPTIONS = {"seed", "min_tokens", "max_tokens", "plausibility", "amateur_temperature"}
 _FEWEST_DRAWS, _MOST_LINES, _PROMPT_WORDS = 16, 200, 5
+_COLUMNS = {
+    "method": ("Method", "{}"),
+    "chrf": ("chrF", "{:.1f}"),
+    "bleu": ("BLEU", "{:.1f}"),
+    "repetition": ("Repeats", "{:.1%}"),
+    "loops": ("Loops", "{:.1%}"),
+    "distinct_2": ("Distinct-2", "{:.2f}"),
+    "surprise": ("Bits/token", "{:.2f}"),
+    "tokens_per_second": ("Tokens/s", "{:,.0f}"),
+    "sample": ("Sample", "{}"),  # last, since right-to-left text disturbs what follows it
+}
+_SAMPLE_CHARACTERS = 90
 
 
 def compare_on_pairs(
@@ -117,3 +131,18 @@ def _row(name: str, texts: list[str], outputs: Sequence[Output]) -> Row:
         "surprise": mean_loss(outputs) / math.log(2),
         "sample": texts[0],
     }
+
+
+def comparison_table(rows: list[Row]) -> str:
+    """The rows as Markdown that also reads well in a terminal."""
+    titles = {name: title for name, (title, _) in _COLUMNS.items() if any(name in row for row in rows)}
+    cells = [[_cell(row, name) for name in titles] for row in rows]
+    return tabulate(cells, list(titles.values()), "github", disable_numparse=True) + "\n"
+
+
+def _cell(row: Row, name: str) -> str:
+    text = _COLUMNS[name][1].format(row[name]) if name in row else ""
+    if name != "sample":
+        return text
+    text = text[:_SAMPLE_CHARACTERS] + "…" * (len(text) > _SAMPLE_CHARACTERS)
+    return re.sub(r"[\\|*_`<\[&~]", r"\\\g<0>", text)

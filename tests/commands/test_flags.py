@@ -8,8 +8,7 @@ import pytest
 import seq2seq
 from seq2seq.cli import streams
 from seq2seq.cli.main import run
-from seq2seq.cli.table import comparison
-from seq2seq.evaluation.compare import METHODS
+from seq2seq.evaluation.compare import METHODS, comparison_table
 
 
 @pytest.fixture
@@ -104,7 +103,7 @@ def test_compare_prints_one_row_for_each_method(
 
 def test_text_stays_text_in_the_table():
     assert (
-        comparison([{"method": "m", "sample": "<b>*a*|"}], False).splitlines()[2].endswith(r"| \<b>\*a\*\| |")
+        comparison_table([{"method": "m", "sample": "<b>*a*|"}]).splitlines()[2].endswith(r"| \<b>\*a\*\| |")
     )
 
 
