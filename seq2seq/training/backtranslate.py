@@ -1,104 +1,123 @@
-"""Back-translation (Sennrich et al. 2016, Caswell et al. 2019): what each of its three stages is given.
+"""Back-translation (Sennrich et al. 2016, Caswell et al. 2019): its text and its three stages.
 
 1. A two-way model is trained on the real pairs, as an ordinary run in a folder inside this one.
 2. It translates the monolingual text into the source language.
 3. The final run starts from it, so that no training is lost, and adds the synthetic pairs.
 """
 
-import os
-from collections.abc import Iterable
-from dataclasses import fields, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from tqdm.auto import tqdm
 
-from seq2seq.checkpoint import damaged
-from seq2seq.data.dataset import in_batches
+from seq2seq.data.clean import Tally
+from seq2seq.data.config import CorpusConfig
+from seq2seq.data.dataset import PreparedCorpus, in_batches
 from seq2seq.data.lines import read_lines
+from seq2seq.data.readers import open_file, text_files
+from seq2seq.data.text import split_sentences
+from seq2seq.data.tokenizer import Tokenizer, is_not_target, side_of
 from seq2seq.errors import require, say
-from seq2seq.files import replacing, user_path
+from seq2seq.files import replacing
 from seq2seq.inference.loading import load
 from seq2seq.inference.translator import Translator
-from seq2seq.training.arguments import Arguments, Preset
-from seq2seq.training.config import BUDGETS, LaunchConfig, Options, TrainingConfig, layered
-from seq2seq.training.distributed import world_size
+from seq2seq.training.arguments import Arguments
+from seq2seq.training.config import BUDGETS, LaunchConfig, Options, TrainingConfig, merged, without
 from seq2seq.training.interruptions import CLOCK
-from seq2seq.training.run_dir import PLAN_FILE, RunFolder
+from seq2seq.training.run_dir import RunFolder
 
 _FIRST_SHARE, _TRANSLATING_SHARE = 0.4, 0.15  # of the budget
 _BATCH_CHARACTERS = 50_000
+_MOST_PER_REAL = 10
+"""The most text that is taken, as a multiple of the real targets. More would drown them or overuse them."""
 
 
-def has_stages(arguments: Arguments) -> bool:
-    return bool(arguments.given.get("monolingual")) or (
-        arguments.launch.resume and arguments.folder.holds_plan
-    )
+def monolingual_sentences(config: CorpusConfig, corpus: PreparedCorpus) -> Iterator[str]:
+    """The sentences to back-translate: normalised, each once, and spread evenly if there are too many."""
+    tokenizer, language = corpus.tokenizer, corpus.tokenizer.target_lang
+    names = [path for name in config.monolingual for path in text_files(name)]
+    held_out = set(map(tokenizer.normalise_target, corpus.valid_targets))
+    held_out |= {part for text in held_out for part in split_sentences(text, language)}
+    characters = sum(_checked_length(name, config, tokenizer) for name in names)
+    share = min(1.0, _MOST_PER_REAL * corpus.report.target_characters / characters)
+    tally, seen, allowance = Tally(), set[int](), 0.0
 
-
-def whole_command(arguments: Arguments) -> Arguments:
-    """The arguments of all three stages: those that were saved at the start, under those given now."""
-    folder, launch = arguments.folder, arguments.launch
-    require(
-        world_size() == 1,
-        "--monolingual runs in one process. Give the pairs that it makes to a run of several, "
-        "with --synthetic-source and --synthetic-target.",
-    )
-    given = _without(arguments.given, *(option.name for option in fields(LaunchConfig)))
-    if not (launch.resume and folder.holds_plan):
-        require(
-            not arguments.resumes,
-            f"The run in {folder.path} began without --monolingual. Start a new run to add it.",
+    def reason_to_drop(sentence: str) -> str | None:
+        if hash(sentence) in seen:
+            return "duplicate"
+        if sentence in held_out:
+            return "in the validation set"
+        if len(sentence) > config.max_characters:
+            return "too long"
+        if not any(map(str.isalpha, sentence)):
+            return "without words"
+        return (
+            "in another language" if not config.trust_corpus and is_not_target(sentence, tokenizer) else None
         )
-        return replace(arguments, given=given)
-    saved, plan = folder.load_record(PLAN_FILE)
-    names: tuple[str, ...] = saved.get("monolingual", ())
-    require(
-        tuple(map(os.path.realpath, given.get("monolingual") or names)) == names,
-        f"The run in {folder.path} began with --monolingual {' '.join(names)}. "
-        "Leave that option out, or start a new run.",
+
+    for origin, name in enumerate(names):
+        for line, _, raw in open_file(name, config).rows:
+            allowance += share * len(raw) if raw.strip() else 0  # characters that may yet be taken
+            if allowance <= 0 or not (text := tokenizer.normalise_target(raw)):
+                continue
+            for sentence in [text] if text in held_out else split_sentences(text, language):
+                if reason := reason_to_drop(sentence):
+                    tally.drop(reason, origin, line)
+                elif allowance > 0:
+                    seen.add(hash(sentence))
+                    allowance -= len(sentence) if share < 1 else 0
+                    yield sentence
+    say("\n".join([f"Monolingual: {len(seen):,} sentences", *tally.describe_drops(names)]))
+    require(seen, "No sentence is left to back-translate. Check --monolingual.")
+    if share < 1:
+        say(f"  an even {share:.0%} of the text is taken: {_MOST_PER_REAL} times the real targets")
+
+
+def _checked_length(name: str, config: CorpusConfig, tokenizer: Tokenizer) -> int:
+    """A file's characters. It is refused if it has none, or is not in the target language."""
+    corpus, language = open_file(name, config), tokenizer.target_lang
+    characters, sides = 0, []
+    for count, text in enumerate(text for _, _, text in corpus.rows if text.strip()):
+        characters += len(text)
+        if count % (1 + count // 1000) == 0:  # ever fewer lines of a long file
+            sides.append("wrong" if is_not_target(text, tokenizer) else side_of(text, tokenizer))
+    require(characters, f"{name} has no text. Fill it, or leave it out of --monolingual.")
+    is_named_wrong = corpus.languages[0] not in (None, language)
+    is_mostly_wrong = sides.count("wrong") > (len(sides) - sides.count("neither")) / 2
+    why = (
+        f"{corpus.evidence} of {name} says {corpus.languages[0]}"
+        if is_named_wrong
+        else f"most of {name} is not"
     )
-    if folder.holds_run:  # stage 3 has a record of its own, and keeps what it made of these options
-        same_minutes = given.get("minutes") == saved.get("minutes") and not folder.is_finished()
-        derived = ["vocabulary_size", "synthetic_source", "synthetic_target", *["minutes"] * same_minutes]
-        return replace(arguments, given=_without(given, *derived))
-    try:
-        preset = Preset({}, plan["preset_options"], plan["note"])
-        launch = LaunchConfig(resume=True, dry_run=launch.dry_run, **plan["lenders"])
-    except (LookupError, TypeError):
-        raise damaged(folder.path / PLAN_FILE) from None
-    return replace(arguments, given=layered(saved, given), preset=preset, launch=launch)
-
-
-def save_command(command: Arguments) -> None:
-    """Let --resume find the options before stage 3 has saved its own."""
-    reused = {name: getattr(command.launch, name) for name in ("init_from", "tokenizer_from")}
-    reused = {name: os.path.realpath(user_path(path)) for name, path in reused.items() if path}
-    plan = {"preset_options": command.preset.options, "note": command.preset.note, "lenders": reused}
-    command.folder.save_record(command.given, plan, PLAN_FILE)
+    require(
+        config.trust_corpus or not (is_named_wrong or is_mostly_wrong),
+        f"--monolingual takes text in the target language, {language}, but {why}. "
+        "Name other text, swap the source and the target, or give --trust-corpus.",
+    )
+    return characters
 
 
 def first_stage(command: Arguments, training: TrainingConfig) -> Arguments:
-    """Steps and epochs count the final run's, as its log does. Minutes count the whole command's."""
+    """The command for both directions, with its share of the budget. Steps and epochs count stage 3's."""
     ratio = _FIRST_SHARE / (1 - _FIRST_SHARE)
     budget: Options = {
         "minutes": training.minutes and training.minutes * _FIRST_SHARE,
         "epochs": training.epochs and training.epochs * ratio / 2,  # its epochs hold each pair twice
         "steps": training.steps and max(1, round(training.steps * ratio)),
     }
-    given = layered(command.given, {name: budget[name] for name in BUDGETS if budget[name]})
+    given = merged(command.given, {name: budget[name] for name in BUDGETS if budget[name]})
     given |= {"both_directions": True, "monolingual": (), "synthetic_source": (), "synthetic_target": ()}
     launch = replace(command.launch, overwrite=False)
     return replace(command, given=given, launch=launch, folder=command.folder.first_stage)
 
 
 def final_stage(command: Arguments) -> Arguments:
-    """Its minutes count from the start of stage 2."""
-    given: Options = _without(command.given, "vocabulary_size") | {"both_directions": False}
+    """The command, one way and with the synthetic pairs added. The vocabulary comes from stage 1."""
+    given: Options = without(command.given, "vocabulary_size") | {"both_directions": False}
     for name, path in zip(("synthetic_source", "synthetic_target"), command.folder.synthetic, strict=True):
         given[name] = (*given.get(name, ()), str(path))
-    if "minutes" in given:
-        given["minutes"] *= 1 - _FIRST_SHARE
     return replace(command, given=given, launch=LaunchConfig(resume=True, init_from=command.launch.init_from))
 
 
@@ -126,18 +145,10 @@ def translate(command: Arguments, training: TrainingConfig) -> None:
                 break
     if done < total:
         say(f"The budget left time to back-translate {done:,} of the {total:,} sentences.")
-        write_lines(targets, list(islice(read_lines(targets), done)))
-
-
-def write_lines(path: Path, lines: Iterable[str]) -> None:
-    with replacing(path) as file:
-        file.writelines(f"{line}\n".encode() for line in lines)
+        with replacing(targets) as file:
+            file.writelines(f"{line}\n".encode() for line in islice(read_lines(targets), done))
 
 
 def _line_count(path: Path) -> int:
     with path.open("rb") as file:
         return sum(line.endswith(b"\n") for line in file)
-
-
-def _without(options: Options, *names: str) -> Options:
-    return {name: value for name, value in options.items() if name not in names}

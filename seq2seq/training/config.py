@@ -134,7 +134,7 @@ TRAINING_LISTS = [
 """The options that name a corpus, as opposed to adding to one."""
 
 
-def tidied(options: Mapping[str, Any]) -> Options:
+def normalised(options: Mapping[str, Any]) -> Options:
     """Options from Python, TOML or JSON in the form that the configs take."""
 
     def plain(value: Any) -> Any:
@@ -147,20 +147,24 @@ def tidied(options: Mapping[str, Any]) -> Options:
     return tidy | {name: str(value) for name, value in tidy.items() if name.endswith("_column")}
 
 
-def layered(*layers: Options) -> Options:
+def merged(*layers: Options) -> Options:
     """Later layers win. A new budget replaces the old one, and new files the old ones in their role."""
     options: Options = {}
     for layer in layers:
         groups = BUDGETS, TRAINING_LISTS, VALID_LISTS
         stale = {name for group in groups if layer.keys() & set(group) for name in group}
-        options = {name: value for name, value in options.items() if name not in stale} | layer
+        options = without(options, *stale) | layer
     return options
+
+
+def without(options: Options, *names: str) -> Options:
+    return {name: value for name, value in options.items() if name not in names}
 
 
 def read_config_file(path: str) -> Options:
     require(path, "--config is empty. Name a TOML file, or leave it out.")
     try:
-        options = tidied(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+        options = normalised(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
         require(options, 'it sets no options. Write lines such as: cell = "gru"')
         return options
     except OSError as error:

@@ -55,7 +55,9 @@ def resolved(options: Options, examples: Examples, device: torch.device, fine_tu
         "label_smoothing": 0.1 if translates else 0.0,
         "validate_every": min(1000, max(100, round(tokens // update_tokens, -2))),
         # A small corpus is learned by heart in fewer passes.
-        "dropout_growth": _short(min(0.05, (0.025 if translates else 0.015) * (_MILLION / tokens) ** 0.5)),
+        "dropout_growth": _two_digits(
+            min(0.05, (0.025 if translates else 0.015) * (_MILLION / tokens) ** 0.5)
+        ),
         **_rate_and_decay(training, tokens, update_tokens, fine_tunes),
     }
     unset = {name: value for name, value in by_default.items() if getattr(training, name) is None}
@@ -81,12 +83,12 @@ def _rate_and_decay(training: TrainingConfig, tokens: int, update_tokens: int, f
     if fine_tunes:  # at the full rate, a few hundred pairs wipe out what the model knew
         rate, decay = rate * 2 / 3 * min(1.0, tokens / _MILLION) ** (1 / 3), min(decay, 0.1)
     return {
-        "learning_rate": _short(rate),
-        "weight_decay": 0.0 if training.optimizer == "sgd" else _short(decay),
+        "learning_rate": _two_digits(rate),
+        "weight_decay": 0.0 if training.optimizer == "sgd" else _two_digits(decay),
     }
 
 
-def _short(value: float) -> float:
+def _two_digits(value: float) -> float:
     return float(f"{value:.2g}")
 
 
@@ -132,5 +134,5 @@ def model_info(
         max(_SHORTEST_PART, int(np.quantile(side.lengths, 0.998)))
         for side in (examples.source, examples.target)
     )
-    pace, verbatim = 1.0 if both_directions else None, suits(examples, tokenizer)
-    return ModelInfo("translator", model, ratio, source, note, both_directions, target, pace, verbatim)
+    assumed, verbatim = 1.0 if both_directions else None, suits(examples, tokenizer)
+    return ModelInfo("translator", model, ratio, source, note, both_directions, target, assumed, verbatim)

@@ -63,45 +63,35 @@ def pass_on(number: int) -> NoReturn:
 class Clock:
     """`time.monotonic`, less the time for which the process was stopped or the machine slept.
 
-    SIGSTOP and sleep give no notice, so a thread beats, and a pause is a gap in which no CPU time was used.
+    SIGSTOP and sleep give no notice, so a pause is a gap between readings in which no CPU time was used.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._paused, self._watchers = 0.0, 0
-        self._idle = 0.0
-        """Wall time minus CPU time, at the last beat."""
+        self._paused = 0.0
+        self._idle = time.perf_counter() - time.process_time()
 
     def now(self) -> float:
-        return time.monotonic() - self._beat()
+        with self._lock:
+            before, self._idle = self._idle, time.perf_counter() - time.process_time()
+            if self._idle - before > _SHORTEST_PAUSE:
+                self._paused += self._idle - before
+            return time.monotonic() - self._paused
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Pauses are noticed inside this block."""
+        """Keep reading the clock, so that a wait for a download or a device is not taken for a pause."""
         done = threading.Event()
 
-        def keep_beating() -> None:
+        def beat() -> None:
             while not done.wait(_BEAT):
-                self._beat()
+                self.now()
 
-        thread = threading.Thread(target=keep_beating, daemon=True)
-        self._beat(watchers=+1)
+        threading.Thread(target=beat, daemon=True).start()
         try:
-            thread.start()
             yield
         finally:
             done.set()
-            thread.join()
-            self._beat(watchers=-1)
-
-    def _beat(self, watchers: int = 0) -> float:
-        """Returns the length of all pauses so far."""
-        with self._lock:
-            before, self._idle = self._idle, time.perf_counter() - time.process_time()
-            if self._watchers and self._idle - before > _SHORTEST_PAUSE:
-                self._paused += self._idle - before
-            self._watchers += watchers
-            return self._paused
 
 
 CLOCK = Clock()

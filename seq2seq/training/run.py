@@ -4,7 +4,6 @@ import os
 import shlex
 import subprocess
 import sys
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, fields, replace
@@ -16,22 +15,21 @@ import torch
 from seq2seq.checkpoint import ModelInfo, SavedModel
 from seq2seq.data.config import VocabularyConfig
 from seq2seq.data.dataset import PreparedCorpus, prepare
-from seq2seq.data.monolingual import MonolingualText
-from seq2seq.data.python_data import with_data_saved
 from seq2seq.data.tokenizer import Tokenizer, is_not_target
 from seq2seq.errors import UserError, flag, require, say
-from seq2seq.files import user_path
+from seq2seq.files import replacing, user_path
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.loading import load
 from seq2seq.inference.translator import Translator
 from seq2seq.kernels.device import choose_device, using_threads
 from seq2seq.model.config import ModelConfig
 from seq2seq.training import backtranslate, defaults, distributed, init
-from seq2seq.training.arguments import Arguments, parse_arguments
+from seq2seq.training.arguments import Arguments, parse_arguments, with_data_saved
 from seq2seq.training.augment import Augmenter, Pair, has_names, read_dictionaries
-from seq2seq.training.config import Options, RunConfig, layered
+from seq2seq.training.config import Options, RunConfig, merged
 from seq2seq.training.distributed import is_main, on_main
 from seq2seq.training.interruptions import CLOCK, pass_on
+from seq2seq.training.tensorboard import sum_by_module
 from seq2seq.training.trainer import Trainer
 from seq2seq.training.validate import describe
 
@@ -63,10 +61,8 @@ def run_training(preset: str | None, options: Options, started: float) -> Traine
     """`started` is when the command began, by `CLOCK`. Returns the trainer, if this process wrote a run."""
     with distributed.process_group():
         arguments = parse_arguments(preset, options)
-        has_stages = on_main(backtranslate.has_stages, arguments)
-        if has_stages:
-            arguments = backtranslate.whole_command(arguments)
-        trainer = (_train_in_stages if has_stages and not arguments.resumes else _train)(arguments, started)
+        has_stages = arguments.given.get("monolingual") and not on_main(lambda: arguments.resumes)
+        trainer = (_train_in_stages if has_stages else _train)(arguments, started)
         if not (trainer and is_main()):
             return None
     _conclude(trainer, arguments)
@@ -80,26 +76,30 @@ def _train(arguments: Arguments, started: float, pretrained: SavedModel | None =
 
 def _train_in_stages(command: Arguments, started: float) -> Trainer | None:
     """Back-translation: train, translate, train. A stage is skipped when its output is there."""
-    folder, config = command.folder, RunConfig.of(layered(command.preset.options, command.given))
+    require(
+        distributed.world_size() == 1,
+        "--monolingual runs in one process. Give the pairs that it makes to a run of several, "
+        "with --synthetic-source and --synthetic-target.",
+    )
+    folder, config = command.folder, RunConfig.of(merged(command.preset.options, command.given))
     first = set_up(backtranslate.first_stage(command, config.training))
-    is_new = not (command.launch.resume and folder.holds_plan)
-    text = MonolingualText(config.corpus, first.corpus) if is_new else None
+    sentences = backtranslate.monolingual_sentences(config.corpus, first.corpus)
     if command.launch.dry_run:
-        if text:
-            sum(1 for _ in text.sentences())  # for the counts
-            say(text)
+        sum(1 for _ in sentences)  # for their report
         return None
     with folder.locked():
-        if text:
-            folder.claim(command.launch, stages=True)
-            backtranslate.write_lines(folder.synthetic[1], text.sentences())
-            say(text)
-        backtranslate.save_command(command)
+        folder.claim(command.launch, stages=True)
+        if folder.synthetic[1].exists():
+            command.save()
+        else:
+            with replacing(folder.synthetic[1]) as file:
+                file.writelines(f"{sentence}\n".encode() for sentence in sentences)
+                command.save()  # not sooner, so that a text that is refused leaves nothing in the way
         if not folder.first_stage.is_finished():
             say("Stage 1 of 3: a model for both directions, on the real pairs")
             _fit(first, started, command)
-        # If stage 1 overran its share of the minutes, that is taken from the later stages.
-        started = min(CLOCK.now(), started + 60 * (first.config.training.minutes or float("inf")))
+        # Stage 1 counts for at least its share of the minutes, also where an earlier command ran it.
+        started = min(started, CLOCK.now() - 60 * (first.config.training.minutes or 0))
         if not backtranslate.is_translated(folder):
             say(f"Stage 2 of 3: back-translating into {folder.synthetic[0]}")
             try:
@@ -144,7 +144,7 @@ def set_up(arguments: Arguments, pretrained: SavedModel | None = None) -> Setup:
         if launch.tokenizer_from:
             tokenizer = on_main(Tokenizer.load, user_path(launch.tokenizer_from))
         inherited = _reused_options(arguments, pretrained, tokenizer) if tokenizer else {}
-    options = layered(arguments.preset.options, inherited, arguments.given)
+    options = merged(arguments.preset.options, inherited, arguments.given)
     config = RunConfig.of(options)
     device = choose_device(distributed.local_device(config.training.device))
     require(
@@ -209,7 +209,7 @@ def open_trainer(setup: Setup, started: float) -> Iterator[Trainer]:
             )
             progress.best = {}
             trainer.validate()
-        trainer.save_checkpoint()  # before the record, so that a run with a record can always resume
+        trainer.save_checkpoint()  # before the whole record, which then says that training has begun
         on_main(folder.save_record, config.options(), _describe_data(corpus))
         yield trainer
 
@@ -244,10 +244,11 @@ def _claim_folder(arguments: Arguments, resumes: bool, stack: ExitStack) -> None
     folder = arguments.folder
     stack.enter_context(folder.locked())
     require(arguments.resumes == resumes, f"A run has just begun in {folder.path}. Try again.")
-    if not resumes:
-        folder.claim(arguments.launch, stages=False)
-    if arguments.launch.resume and not folder.can_resume:
-        say(f"{folder.path} has nothing to resume yet, so the run starts from its beginning.")
+    folder.claim(arguments.launch, stages=False)
+    if not folder.can_resume:
+        if arguments.launch.resume:
+            say(f"{folder.path} has nothing to resume yet, so the run starts from its beginning.")
+        arguments.save()
 
 
 def _reused_options(arguments: Arguments, pretrained: SavedModel | None, tokenizer: Tokenizer) -> Options:
@@ -313,11 +314,8 @@ def _introduce(trainer: Trainer) -> None:
     doing = f"Resuming at step {progress.step:,}" if progress.step else "Training"
     model = f"{network.cell.__name__} {trainer.model.info.kind}"
     say(f"{doing}: {model}, {trainer.config.precision} on {trainer.device}, in {folder}")
-    counts: Counter[str] = Counter()
-    for name, weights in network.named_parameters():
-        top, inner, *_ = name.split(".")
-        counts[f"{top}.{inner}" if top == "decoder" else top] += weights.numel()
-    say(f"Weights: {counts.total():,} = " + " + ".join(f"{name} {n:,}" for name, n in counts.items()))
+    counts = sum_by_module(network, [weights.numel() for weights in network.parameters()])
+    say(f"Weights: {sum(counts.values()):,} = " + " + ".join(f"{name} {n:,}" for name, n in counts.items()))
     if network.cell.is_fused():
         say(f"{network.cell.__name__} runs fused, which was checked to agree with its step().")
     else:

@@ -26,15 +26,15 @@ from seq2seq.checkpoint import (
 )
 from seq2seq.errors import UserError, say
 from seq2seq.files import DRAFT_SUFFIX, patiently, replacing, write_json
-from seq2seq.training.config import CORPUS_LISTS, LaunchConfig, Options, tidied
+from seq2seq.training.config import CORPUS_LISTS, LaunchConfig, Options, normalised
 
 RUN_FILE = "run.json"
-PLAN_FILE = "back-translation.json"
-"""The record of a run that has earlier stages. It is there before the run's own."""
+"""The run's record. It is written first, with only the command, and later with all that was resolved."""
+_FORMAT_2_COMMAND = "back-translation.json"  # the record of such a run until its stage 3
 FIRST_STAGE, SYNTHETIC_FILES = "first-stage", ("synthetic-source.txt", "synthetic-target.txt")
 PROJECTOR_FILES = "projector_config.pbtxt", "embedding.bytes", "embedding_labels.tsv"
 _MODEL_FILES = INFO_FILE, "tokenizer.model", "tokenizer.json", WEIGHTS_FILE
-_LOCK_FILE, _STARTING_FILE = ".seq2seq.lock", ".seq2seq.starting"
+_LOCK_FILE = ".seq2seq.lock"
 Checkpoint = tuple[dict[str, Tensor], dict[str, Any]]
 
 
@@ -50,7 +50,7 @@ class RunFolder:
     def unused(name: str) -> "RunFolder":
         """checkpoints/name, or name-2 and so on if that is taken."""
         folders = (RunFolder(CHECKPOINTS / (name if n == 1 else f"{name}-{n}")) for n in count(1))
-        return next(folder for folder in folders if not folder.in_the_way(stages=True))
+        return next(folder for folder in folders if not folder.run_files(stages=True))
 
     @staticmethod
     def newest(name: str | None) -> "RunFolder | None":
@@ -59,7 +59,7 @@ class RunFolder:
         runs = [
             RunFolder(path).to_resume for path in CHECKPOINTS.glob("*") if re.fullmatch(pattern, path.name)
         ]
-        runs = [run for run in runs if run.can_resume or (name and run.is_starting)]
+        runs = [run for run in runs if run.can_resume]
         return RunFolder(max(runs, key=lambda run: run.path.stat().st_mtime).out) if runs else None
 
     @property
@@ -76,41 +76,35 @@ class RunFolder:
         return RunFolder(self.path / FIRST_STAGE)
 
     @property
-    def holds_run(self) -> bool:
-        return (self.path / RUN_FILE).exists()
-
-    @property
-    def holds_plan(self) -> bool:
-        return (self.path / PLAN_FILE).exists()
+    def _record(self) -> Path:
+        own, old = self.path / RUN_FILE, self.path / _FORMAT_2_COMMAND
+        return old if old.exists() and not own.exists() else own
 
     @property
     def can_resume(self) -> bool:
-        return self.holds_run or self.holds_plan
+        return self._record.exists()
 
     @property
-    def is_starting(self) -> bool:
-        """Whether a run has begun to write its files here, and has no record yet."""
-        return (self.path / _STARTING_FILE).exists()
+    def holds_run(self) -> bool:
+        """Whether training has begun. Before that, to resume is to repeat the command."""
+        return self.can_resume and "fingerprint" in self.load_record()[1]
 
-    def in_the_way(self, stages: bool) -> list[Path]:
+    def run_files(self, stages: bool) -> list[Path]:
         """The files here that a new run would replace or delete; with `stages`, one that back-translates."""
         paths = [self.path / name for name in _MODEL_FILES[::-1]] + self._training_files()
         if stages:
-            paths += [*self.synthetic, *self.first_stage.in_the_way(False)]
+            paths += [*self.synthetic, *self.first_stage.run_files(False)]
         return [path for path in paths if os.path.lexists(path)]
 
     def _training_files(self) -> list[Path]:
         """What a run writes beside its model."""
-        paths = [self.path / name for name in (RUN_FILE, PLAN_FILE, HISTORY_FILE)] + self._checkpoints()
-        return [
-            *paths,
-            *self.events.glob("events.out.tfevents.*"),
-            *map(self.events.joinpath, PROJECTOR_FILES),
-        ]
+        records = [self.path / name for name in (_FORMAT_2_COMMAND, RUN_FILE, HISTORY_FILE)]
+        events = [*self.events.glob("events.out.tfevents.*"), *map(self.events.joinpath, PROJECTOR_FILES)]
+        return records + self._checkpoints() + events
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when its process dies, so a killed run leaves none behind."""
+        """Keep other trainers out. The system drops the lock when its process dies."""
         lock = FileLock(self.out / _LOCK_FILE, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -129,17 +123,17 @@ class RunFolder:
 
     def _delete_drafts(self) -> None:
         """Delete what a killed run was writing."""
-        names = RUN_FILE, PLAN_FILE, HISTORY_FILE, *_MODEL_FILES, *SYNTHETIC_FILES, *PROJECTOR_FILES
+        names = RUN_FILE, HISTORY_FILE, *_MODEL_FILES, *SYNTHETIC_FILES, *PROJECTOR_FILES
         for name in (*names, "checkpoint-*.safetensors", "events.out.tfevents.*"):
             for folder in (self.path, self.events):
                 _delete(folder.glob(f".{name}.[0-9]*{DRAFT_SUFFIX}"))
 
     def refuse_to_overwrite(self, launch: LaunchConfig, stages: bool) -> None:
-        if launch.overwrite or launch.dry_run or (launch.resume and (self.can_resume or self.is_starting)):
+        if launch.overwrite or launch.dry_run or (launch.resume and self.can_resume):
             return
-        if found := self.in_the_way(stages) or self.replacement.in_the_way(True):
+        if found := self.run_files(stages) or self.replacement.run_files(True):
             what = "a model" if found[0].name == WEIGHTS_FILE else found[0].relative_to(self.path)
-            resume = "go on with --resume, " if self.to_resume.can_resume or self.is_starting else ""
+            resume = "go on with --resume, " if self.to_resume.can_resume else ""
             raise UserError(
                 f"{self.path} already holds {what}. "
                 f"Choose another --out, {resume}or replace it with --overwrite."
@@ -149,10 +143,9 @@ class RunFolder:
         """Make the folder ready for a new run's files. The caller holds its lock."""
         self.refuse_to_overwrite(launch, stages)
         if launch.overwrite:  # this is a replacement, and may hold one that was never finished
-            _delete([self.path / RUN_FILE, self.path / PLAN_FILE])  # first, so half a run is never resumed
+            _delete([self.path / RUN_FILE])  # first, so half a run is never resumed
             shutil.rmtree(self.path)
             self.path.mkdir()
-        (self.path / _STARTING_FILE).touch()  # until the record is there, so that --resume may start again
 
     def take_over(self) -> None:
         """Move a finished replacement into its place. A move that is cut short can be repeated.
@@ -162,21 +155,17 @@ class RunFolder:
         """
         old = RunFolder(self.out)
         if not (self.path / READY_FILE).exists():
-            _delete(old._training_files() + (old.first_stage.in_the_way(False) if self.holds_plan else []))
+            _delete(old._training_files())
+            if self.first_stage.can_resume:
+                _delete(old.first_stage.run_files(False))
             old._delete_drafts()
             (self.path / READY_FILE).touch()
-        last = [self.path / name for name in (RUN_FILE, PLAN_FILE, *_MODEL_FILES, READY_FILE)]
+        last = [self.path / name for name in (*_MODEL_FILES, READY_FILE)]
         for path in [path for path in self.path.rglob("*") if path.is_file() and path not in last]:
             moved = self.out / path.relative_to(self.path)
             moved.parent.mkdir(parents=True, exist_ok=True)
             patiently(path.replace, moved)
-        for name in (RUN_FILE, PLAN_FILE):
-            if (self.path / name).exists():
-                options, data = self.load_record(name)
-                here, there = str(self.path.resolve()), str(self.out.resolve())
-                for option in options.keys() & set(CORPUS_LISTS):
-                    options[option] = [given.replace(here, there) for given in options[option]]
-                old.save_record(options, data, name)
+        old.save_record(*old.load_record())  # with the new places of the files that moved
         if (self.path / WEIGHTS_FILE).exists():
             for name in _MODEL_FILES[:-1]:
                 with replacing(self.out / name) as file:
@@ -192,30 +181,29 @@ class RunFolder:
                 if (self.replacement.path / READY_FILE).exists():  # its own trainer may just have ended it
                     self.replacement.take_over()
 
-    def save_record(self, options: Options, data: dict[str, Any], file: str = RUN_FILE) -> None:
-        """Paths are made absolute, so that the run resumes from any working folder."""
+    def save_record(self, options: Options, data: dict[str, Any]) -> None:
+        """Write the record with absolute paths, so that the run resumes from any working folder."""
         paths = {
             name: [os.path.realpath(given) if Path(given).exists() else given for given in options[name]]
             for name in CORPUS_LISTS
             if name in options
         }
         record = {"options": options | paths, "data": data, "folder": str(self.path.resolve())}
-        write_json(self.path / file, record)
-        _delete([self.path / _STARTING_FILE])
+        write_json(self.path / RUN_FILE, record)
 
-    def load_record(self, file: str = RUN_FILE) -> tuple[Options, dict[str, Any]]:
+    def load_record(self) -> tuple[Options, dict[str, Any]]:
         """The run's options, and what it knows of its data."""
         try:
-            record = json.loads((self.path / file).read_bytes())
-            options = tidied(record["options"])
+            record = json.loads(self._record.read_bytes())
+            options = normalised(record["options"])
             for name in options.keys() & set(CORPUS_LISTS):
                 options[name] = tuple(self._found(given, record["folder"]) for given in options[name])
             return options, dict(record["data"])
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
-            raise damaged(self.path / file) from None
+            raise damaged(self._record) from None
 
     def _found(self, given: str, old_folder: str) -> str:
-        """A file that is gone from its place may have moved along with the run."""
+        """Where a recorded file is now. One that is gone may have moved along with the run."""
         path = Path(given)
         if path.exists() or not path.is_absolute() or path.drive != Path(old_folder).drive:
             return given
@@ -232,7 +220,7 @@ class RunFolder:
             return False
 
     def save_checkpoint(self, step: int, checkpoint: Checkpoint) -> None:
-        """The one before is kept, in case this one is ever damaged."""
+        """Write a checkpoint. The one before is kept, in case this one is ever damaged."""
         write_tensors(self.path / f"checkpoint-{step}.safetensors", *checkpoint)
         for old in [path for path in self._checkpoints() if _step_of(path) < step][1:]:
             with suppress(PermissionError):  # a reader holds it, so the next save tries again

@@ -58,9 +58,9 @@ class Schedule:
         self.config, self.epoch_tokens = config, epoch_tokens
 
     def apply_budget(self, progress: Progress, timed: bool) -> None:
-        """Steps and epochs count from the run's start, and minutes (`timed`, if typed now) from now.
+        """Take up a new budget. Steps and epochs count from the run's start, and minutes from now.
 
-        The same budget again, as when a command is repeated with --resume, only finishes an unfinished run.
+        The same budget again only finishes an unfinished run, unless it is minutes typed anew (`timed`).
         """
         budget, minutes = self.config.budget, self.config.minutes
         if budget != progress.budget or (progress.finished and timed):
@@ -85,7 +85,7 @@ class Schedule:
         return 0.0
 
     def decay(self, progress: Progress) -> float:
-        """Falls from 1 to 0, where the run ends."""
+        """The share of the full learning rate that is left. It falls from 1 to 0, where the run ends."""
         left = min(1.0, (1 - self.spent(progress)) / _DECAY_SHARE)
         if progress.plateau_step:
             # Much of the gain comes while the rate falls, so a plateau at the full rate is not the end.
@@ -103,13 +103,13 @@ class Schedule:
         return full * min(warm, self.decay(progress))
 
     def dropout(self, progress: Progress) -> float:
-        """Text seen once cannot be memorised, so a short run spends nothing on guarding against that."""
+        """The dropout rate. It grows with each epoch from 0, since text seen once cannot be memorised."""
         if self.config.dropout is not None:
             return self.config.dropout
         return min(_MOST_DROPOUT, (self.config.dropout_growth or 0.0) * progress.epoch)
 
     def is_past_synthetic(self, progress: Progress) -> bool:
-        """Synthetic pairs teach fluency, and also to distrust the source. So a run ends on the real ones."""
+        """Whether only real pairs are used now. Synthetic ones also teach a model to distrust the source."""
         return self.decay(progress) < _REAL_ONLY_SHARE
 
     def validation_is_due(self, progress: Progress) -> bool:

@@ -1,5 +1,6 @@
 """What a run writes for TensorBoard: curves, samples, attention maps, gradients, E and its options."""
 
+import heapq
 import html
 import time
 from bisect import bisect
@@ -12,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float
 from PIL import Image, ImageDraw, ImageFont
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
@@ -74,8 +74,9 @@ class Board:
         if step == _FIRST_NORMS or step % _NORMS_EVERY == 0:
             network = self.model.network
             weight_norms = torch.stack([weight.detach().norm() for weight in network.parameters()])
-            self._add_scalars("weight_norm", _by_module(network, weight_norms), step)
-            self._add_scalars("weight_gradient_norm", _by_module(network, gradient_norms), step)
+            for group, norms in (("weight_norm", weight_norms), ("weight_gradient_norm", gradient_norms)):
+                squares = sum_by_module(network, (norm**2 for norm in norms.tolist()))
+                self._add_scalars(group, {module: square**0.5 for module, square in squares.items()}, step)
 
     def sampled(self, step: int, loss: float) -> None:
         """Log the loss on the first lines of the validation set."""
@@ -127,13 +128,13 @@ class Board:
                     say(f"Training goes on, but TensorBoard will lack some of it. {error}")
 
 
-def _by_module(network: nn.Module, norms: Float[Tensor, " parameters"]) -> dict[str, float]:
-    """Each module's L2 norm, from those of its parameters. The decoder's parts count as modules."""
-    squares: dict[str, float] = defaultdict(float)
-    for (name, _), norm in zip(network.named_parameters(), norms.tolist(), strict=True):
+def sum_by_module(network: nn.Module, values: Iterable[float]) -> dict[str, float]:
+    """Add up a value for each parameter by module. The decoder's parts count as modules."""
+    sums: dict[str, float] = defaultdict(int)
+    for (name, _), value in zip(network.named_parameters(), values, strict=True):
         top, inner, *_ = name.split(".")
-        squares[f"{top}.{inner}" if top == "decoder" else top] += norm**2
-    return {module: square**0.5 for module, square in squares.items()}
+        sums[f"{top}.{inner}" if top == "decoder" else top] += value
+    return sums
 
 
 @torch.enable_grad()
@@ -149,9 +150,8 @@ def gradient_by_distance(
     network, tokenizer = model.network, model.tokenizer
     device, was_training = network.embedding.weight.device, network.training
     encoded = [[SOS, *ids, EOS] for ids in tokenizer.encode_target(list(targets))]
-    longest = sorted(range(len(encoded)), key=lambda i: -len(encoded[i]))[
-        : min(rows, (len(encoded) + 1) // 2)
-    ]
+    count = min(rows, (len(encoded) + 1) // 2)
+    longest = heapq.nlargest(count, range(len(encoded)), key=lambda i: len(encoded[i]))
     length = min(farthest + 1, len(encoded[longest[-1]]))
     tokens = torch.tensor([encoded[i][:length] for i in longest], device=device).t()
     source = None

@@ -27,9 +27,9 @@ class Validation(NamedTuple):
 
 
 class Validator:
-    """A two-way model is also scored on the same pairs turned round, and its directions count alike.
+    """Scores a model. A two-way one is also scored on the same pairs reversed.
 
-    The caller puts the network in eval mode.
+    Its directions count alike. The caller puts the network in eval mode.
     """
 
     def __init__(self, model: SavedModel, corpus: PreparedCorpus, precision: str, batch_tokens: int) -> None:

@@ -9,8 +9,8 @@ import pytest
 from safetensors.torch import load_file
 
 import seq2seq
-from seq2seq.data.python_data import with_data_saved
 from seq2seq.errors import UserError
+from seq2seq.training.arguments import with_data_saved
 
 LANGUAGES = {"source_lang": "en", "target_lang": "ur"}
 

@@ -9,7 +9,6 @@ import torch
 
 import seq2seq
 from seq2seq.checkpoint import SavedModel
-from seq2seq.data import monolingual
 from seq2seq.data.dataset import SYNTHETIC_TAG
 from seq2seq.inference.translator import Translator
 from seq2seq.training import backtranslate
@@ -102,6 +101,18 @@ def test_a_run_killed_at_any_stage_resumes_to_the_same_end(
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
+def test_a_format_2_run_that_stopped_before_its_last_stage_resumes(options, unbroken, tmp_path, monkeypatch):
+    def dying(*_, **__):
+        raise Killed
+
+    monkeypatch.setattr(backtranslate, "_BATCH_CHARACTERS", 400)
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Translator, "translate", dying)
+        seq2seq.train(**options, steps=15, out=tmp_path)
+    (tmp_path / "run.json").rename(tmp_path / "back-translation.json")
+    assert seq2seq.train(resume=True, out=tmp_path) and read(tmp_path, "source") == read(unbroken, "source")
+
+
 def test_the_stages_share_the_minutes(options, tmp_path, monkeypatch, capsys):
     clock, update, translate = [0.0], Trainer.train_step, Translator.translate
 
@@ -125,7 +136,7 @@ def test_the_stages_share_the_minutes(options, tmp_path, monkeypatch, capsys):
 
 
 def test_too_much_text_is_sampled_from_end_to_end(options, toy_pairs, tmp_path, monkeypatch):
-    monkeypatch.setattr(monolingual, "_MOST_PER_REAL", 0.5)
+    monkeypatch.setattr(backtranslate, "_MOST_PER_REAL", 0.5)
     seq2seq.train(**options, steps=1, out=tmp_path)
     places = [[target for _, target in toy_pairs].index(line) for line in read(tmp_path, "target")]
     assert 20 <= len(places) <= 26 and min(places) < 10 and max(places) > 110

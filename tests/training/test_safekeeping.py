@@ -118,15 +118,19 @@ def test_a_run_without_a_folder_passes_over_the_users(toy_text, tmp_path, monkey
     assert contents(tmp_path / "checkpoints/toy") == {"tokenizer.json": b"mine"}
 
 
-def test_a_run_killed_before_its_record_goes_on(toy_text, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("method", "repeats_the_command"),
+    [("save_record", True), ("save_checkpoint", True), ("save_checkpoint", False)],
+)
+def test_a_run_killed_before_it_trains_goes_on(method, repeats_the_command, toy_text, tmp_path, monkeypatch):
     def dying(*_):
         raise Killed
 
     monkeypatch.chdir(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(RunFolder, "save_record", dying)
+        patch.setattr(RunFolder, method, dying)
         seq2seq.train(**toy_text, steps=2)
-    seq2seq.train(**toy_text, steps=2, resume=True)
+    seq2seq.train(**toy_text | {"steps": 2} if repeats_the_command else {}, resume=True)
     assert progress_of(tmp_path / "checkpoints/toy")["step"] == 2
 
 
