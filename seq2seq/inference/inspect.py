@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -19,6 +19,7 @@ from seq2seq.decoding.search import Request
 from seq2seq.decoding.trace import Branch, Distribution, Status, Tree
 from seq2seq.errors import require
 from seq2seq.inference.base import Output, TextModel, pause
+from seq2seq.inference.placeholders import Masked
 from seq2seq.inference.translator import Sentence, Translator
 from seq2seq.inference.word_attention import words_of
 from seq2seq.tokens import SOS, TERMS
@@ -109,34 +110,26 @@ class Node:
 
 
 def beam_tree(
-    model: TextModel, request: Request, config: DecodingConfig, restored: Callable[[str], str] = str
+    model: TextModel, request: Request, config: DecodingConfig, masked: Masked | None = None
 ) -> list[list[Node]]:
-    """Run a beam search, and list each step's chosen paths, best first, and then the best pruned ones."""
-    tree, tokenizer = Tree(_PRUNED_SHOWN), model.tokenizer
+    """Run a beam search, and list each step's chosen paths, best first, and then the best pruned ones.
+
+    With a sentence's `masked`, the paths read as translations do, with all of the user's text.
+    """
+    tree, tokenizer, masked = Tree(_PRUNED_SHOWN), model.tokenizer, masked or Masked()
     winner = model.ids(model.watched(request, config, tree)[0])
 
     def node(branch: Branch) -> Node:
         pause()
         parent, path, log_prob, total, status = branch
-        (name,) = tokenizer.pieces(path[-1:])
         last, text = tokenizer.decode([path[-1:], [*request.prefix, *path]])
-        is_placeholder = restored(last) != last
-        token = restored(last) if is_placeholder else name
+        is_placeholder = last in masked.spans
+        token = masked.spans[last] if is_placeholder else tokenizer.pieces(path[-1:])[0]
+        text = masked.before + masked.restored(text) + masked.after * (status == "finished")
         score = total / length_divisor(config, len(path)) if status == "finished" else None
-        return Node(
-            parent, token, restored(text), log_prob, total, status, score, path == winner, is_placeholder
-        )
+        return Node(parent, token, text, log_prob, total, status, score, path == winner, is_placeholder)
 
     return [list(map(node, step)) for step in tree.steps]
-
-
-def translation_tree(translator: Translator, sentence: Sentence, config: DecodingConfig) -> list[list[Node]]:
-    """The tree of a sentence's search. Its paths read as translations do, with all of the user's text."""
-    before, after = sentence.masked.before, sentence.masked.after
-    return [
-        [replace(node, text=before + node.text + after * (node.status == "finished")) for node in step]
-        for step in beam_tree(translator, sentence.request, config, sentence.restored)
-    ]
 
 
 @dataclass(frozen=True)

@@ -176,7 +176,9 @@ async def beam(body: BeamBody, service: Served) -> BeamTree:
     sentence = sentences[body.sentence]
     require(sentence.outputs[0].tokens, "This text has no words, so it is copied without a search.")
     (source,) = translator.tokenizer.decode([sentence.request.source[len(translator.tag) :]])
-    steps = await service.worker.run(partial(inspect.translation_tree, translator, sentence, method))
+    steps = await service.worker.run(
+        partial(inspect.beam_tree, translator, sentence.request, method, sentence.masked)
+    )
     return BeamTree(inspect.as_read(sentence, source), steps, method.given(), sentence.outputs[0].text)
 
 

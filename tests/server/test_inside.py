@@ -89,21 +89,17 @@ def test_the_tree_keeps_what_stands_around_a_sentence(client, translator, text):
     assert best["text"] == translator.translate(text) != URDU
 
 
-def test_a_placeholder_in_the_tree_shows_the_users_text(translator):
-    ((sentence,),) = translator.sentences([ENGLISH], method := translator.method())
-    (first,) = translator.tokenizer.decode([translator.ids(sentence.outputs[0])[:1]])
-    steps = beam_tree(translator, sentence.request, method, lambda text: text.replace(first, "@ali"))
-    assert ("@ali", "@ali") in [(node.token, node.text) for node in steps[0]]
-
-
-def test_a_term_is_one_source_word_and_shows_as_it_was_typed(translator):
-    model = copy.copy(translator)
+def test_a_term_shows_as_typed_in_the_source_and_as_translated_in_the_tree(translator):
+    model, method = copy.copy(translator), translator.method()
     model.info = replace(model.info, verbatim=True)
     glossary = Glossary({"the king": "سلطان"}, model.tokenizer)
-    ((sentence,),) = model.sentences([ENGLISH], model.method(), glossary=glossary)
+    ((sentence,),) = model.sentences([ENGLISH], method, glossary=glossary)
     words = alignment(model, sentence)
     assert [word.lower() for word in words.source] == ["the king", "eats", "fish."]
     assert {len(row) for row in words.attention} == {3} and "سلطان" in " ".join(words.output)
+    nodes = [node for step in beam_tree(model, sentence.request, method, sentence.masked) for node in step]
+    assert {node.token for node in nodes if node.placeholder} == {"سلطان"}
+    assert all("سلطان" in node.text for node in nodes if node.status == "finished")
 
 
 def test_a_line_with_no_words_has_no_search_to_show(client, translator):
