@@ -3,6 +3,7 @@
 import copy
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from urllib.error import HTTPError
 
 import pytest
@@ -60,6 +61,14 @@ def test_a_sentence_stays_whole_across_inline_tags_and_escaped_markup_stays_esca
     answer = translated(client, q=page, format="html")["translatedText"]
     assert untagged(seen[0]) == ENGLISH and re.match("<p>[^<]*<b>[^<]+</b>[^<]*</p>", answer)
     assert "<img" not in answer and answer.endswith("<!-- unclosed")
+
+
+def test_a_model_without_placeholders_is_not_shown_the_tags(serve, translator):
+    plain = copy.copy(translator)
+    plain.info = replace(translator.info, verbatim=False)
+    with serve({"plain": plain}) as client:
+        answer = translated(client, q="The king <b>eats</b> fish.", format="html")["translatedText"]
+    assert re.fullmatch("[^<]+<b>[^<]+</b>[^<]+", answer) and re.sub("</?b>", "", answer) == URDU
 
 
 def test_a_two_way_model_goes_both_ways(serve, two_way):
