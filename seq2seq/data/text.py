@@ -9,7 +9,7 @@ import sentencex
 # Control characters other than white space, lone surrogates, and the byte-order mark.
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\ud800-\udfff\ufeff]")
 
-_PRESENTATION_FORMS = "\ufb50-\ufdff\ufe70-\ufefc"
+_PRESENTATION_FORMS = "\ufb50-\ufdcf\ufdf0-\ufdff\ufe70-\ufefc"  # the placeholders lie in the first gap
 # Tatweel, the soft hyphen, zero-width spaces and direction marks. The joiners change a word's shape and stay.
 _DECORATIONS = "\u0640\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069"
 _ARABIC_LETTERS = "يىكهةۀ٠١٢٣٤٥٦٧٨٩"
@@ -63,7 +63,9 @@ def fold_target(text: str, language: str | None) -> str:
     return _LATIN_MARK.sub(lambda mark: mark[0].strip().translate(_URDU_MARKS), text)
 
 
-_ABBREVIATION = re.compile(r"(?<!\w)([^\W\d]{1,5})\.$")
+_SHORT_WORD = re.compile(r"(?<!\w)([^\W\d]{1,6})\.$")
+_ABBREVIATIONS = {"approx", "assn", "asst", "dept", "distt", "govt", "intl", "natl", "sept", "univ"}
+"""Those that sentencex does not know. In capitals or Title Case, nothing else tells them from words."""
 _WINDOW = 10_000
 """The characters that are split at once: sentencex takes quadratic time over quotation marks."""
 
@@ -93,8 +95,11 @@ def _split(text: str, language: str | None) -> list[str]:
 
 def _goes_on(before: str, after: str) -> bool:
     """Whether a full stop only ends an abbreviation, as in "Govt. schools" or "Jan. 2024"."""
-    word, first = _ABBREVIATION.search(before.rstrip()[-7:]), after.lstrip()[0]
-    return bool(word and word[1][0].isupper() and (first.islower() or first.isdecimal()))
+    word, first = _SHORT_WORD.search(before.rstrip()[-8:]), after.lstrip()[0]
+    if not word:
+        return False
+    looks_abbreviated = word[1][0].isupper() and len(word[1]) <= 5 and (first.islower() or first.isdecimal())
+    return looks_abbreviated or word[1].lower() in _ABBREVIATIONS
 
 
 def phrases(text: str, words: int) -> list[tuple[str, ...]]:
@@ -118,7 +123,7 @@ _LANGUAGES = {
         "sl slv slovenian, so som somali, sq sqi albanian, sv swe swedish, sw swa swahili, "
         "tl tgl tagalog, tr tur turkish, vi vie vietnamese, yo yor yoruba, zu zul zulu"
     ),
-    "\u0620-\u06d3\u0750-\u077f\ufb50-\ufdff\ufe70-\ufefc": (
+    f"\u0620-\u06d3\u0750-\u077f{_PRESENTATION_FORMS}": (
         "ar ara arabic العربية, fa fas persian farsi فارسی, ps pus pashto, sd snd sindhi, ur urd urdu اردو"
     ),
     "\u0400-\u052f": "be bel belarusian, bg bul bulgarian, ru rus russian русский, uk ukr ukrainian",

@@ -112,12 +112,13 @@ class Tokenizer:
 
     @cached_property
     def placeholder_ids(self) -> dict[str, int]:
-        """Each placeholder's token. An old word vocabulary, or a language model's, has none."""
+        """Each placeholder's token. A word vocabulary has none if it is old, tiny or a language model's."""
         pieces = {
             mark: BOUNDARY + mark if self.kind == "word" else f"<0x{_TO_BYTES[ord(mark)]:02X}>"
             for mark in PLACEHOLDERS
         }
-        return {mark: self._id_of[piece] for mark, piece in pieces.items() if piece in self._id_of}
+        has_all = all(piece in self._id_of for piece in pieces.values())
+        return {mark: self._id_of[piece] for mark, piece in pieces.items()} if has_all else {}
 
     @cached_property
     def own_tokens(self) -> list[set[int]]:

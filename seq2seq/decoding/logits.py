@@ -3,10 +3,8 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import compress
 from typing import Any
 
-import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -46,7 +44,9 @@ class LogitsProcessors:
         self.longest_prefix = max(request.start for request in requests)
         self.latest_eos_ban = max(request.start + request.min_tokens for request in requests)
         self.is_constrained = any(request.required for request in requests)
-        self.placeholders = sorted({each.token for request in requests for each in request.placeholders})
+        self.placeholders = tuple(
+            sorted({each.token for request in requests for each in request.placeholders})
+        )
         self.needs_history = bool(
             self.placeholders or config.no_repeat_ngram or config.repetition_penalty not in (None, 1)
         )
@@ -166,35 +166,46 @@ def _force(scores: Scores, tokens: Int[Tensor, " rows"]) -> Scores:
     return scores
 
 
-def require_placeholders(scores: Scores, rows: Rows, tokens: list[int]) -> Scores:
+def require_placeholders(scores: Scores, rows: Rows, tokens: tuple[int, ...]) -> Scores:
     """Let each row write only its own placeholders, each once and in turn, and end only after the last.
 
     `tokens` are all of the batch's. A row that would end too soon can write the next one instead, at a cost.
     """
     assert rows.history is not None
     columns = rows.history.new_tensor(tokens)
-    written = (rows.history[:, :, None] == columns).any(1).cpu().numpy()
-    is_next, unwritten = np.zeros_like(written), np.zeros(len(written), int)
+    bits = 1 << torch.arange(len(tokens), device=scores.device)  # a set of placeholders is one integer
+    written = ((rows.history[:, :, None] == columns).any(1) * bits).sum(1).tolist()
+    last = rows.history[:, -1].tolist() if rows.position else [SOS] * len(written)
+    allowed, lacking, out_of_room = [0] * len(written), [], []
+    width = rows.width
     for place, request in enumerate(rows.requests):
-        for row in range(place * rows.width, (place + 1) * rows.width) if request.placeholders else ():
-            following = _next_placeholders(request.placeholders, frozenset(compress(tokens, written[row])))
-            is_next[row, list(map(tokens.index, following))] = True
-            if following:  # a row that is not live may be at a dead end
-                unwritten[row] = len(request.placeholders) - written[row].sum()
-    allowed, lacking = (torch.from_numpy(array).to(scores.device) for array in (is_next, unwritten))
+        for row in range(place * width, (place + 1) * width) if request.placeholders else ():
+            following = _next_placeholders(request.placeholders, tokens, written[row])
+            if not following:  # it has written all, or is not live and at a dead end
+                continue
+            lacking.append(row)
+            must = len(request.placeholders) - written[row].bit_count() >= request.end - rows.position
+            if must:
+                out_of_room.append(row)
+            allowed[row] = sum(bit for bit, each in following if must or last[row] not in each.not_next_to)
 
     own = torch.logaddexp(scores[:, columns], scores[:, EOS, None] - _COST_OF_NOT_ENDING)
-    out_of_room = lacking >= rows.per_row([request.end - rows.position for request in rows.requests])
-    scores = scores.index_fill(0, out_of_room.nonzero()[:, 0], -math.inf)
-    scores[:, EOS].masked_fill_(lacking > 0, -math.inf)
-    return scores.index_copy_(1, columns, own.masked_fill_(~allowed, -math.inf))
+    own.masked_fill_(bits.new_tensor(allowed)[:, None] & bits == 0, -math.inf)
+    scores = scores.index_fill(0, bits.new_tensor(out_of_room), -math.inf)
+    scores[:, EOS].index_fill_(0, bits.new_tensor(lacking), -math.inf)
+    return scores.index_copy_(1, columns, own)
 
 
 @lru_cache(maxsize=2**14)
-def _next_placeholders(placeholders: tuple[Placeholder, ...], written: frozenset[int]) -> list[int]:
-    unwritten = [each for each in placeholders if each.token not in written]
-    still_open = written & {tag for each in unwritten for tag in each.inside}
-    return [each.token for each in unwritten if each.after <= written and each.inside == still_open]
+def _next_placeholders(
+    placeholders: tuple[Placeholder, ...], tokens: tuple[int, ...], written: int
+) -> list[tuple[int, Placeholder]]:
+    """Those whose turn it is, each with its bit. Bit i of `written` stands for `tokens[i]`."""
+    done = {token for i, token in enumerate(tokens) if written >> i & 1}
+    unwritten = [each for each in placeholders if each.token not in done]
+    still_open = done & {tag for each in unwritten for tag in each.inside}
+    following = (each for each in unwritten if each.after <= done and each.inside == still_open)
+    return [(1 << tokens.index(each.token), each) for each in following]
 
 
 def penalise_repeats(scores: Scores, history: History, penalty: float) -> Scores:

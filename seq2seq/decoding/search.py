@@ -33,6 +33,8 @@ class Placeholder(NamedTuple):
     """The placeholders that must come before it."""
     inside: frozenset[int] = frozenset()
     """The opening tags of the elements that it lies in. A closing tag lies in its own."""
+    not_next_to: frozenset[int] = frozenset()
+    """The tokens that it may not follow directly, so that an element is not left empty."""
 
 
 @dataclass(frozen=True)

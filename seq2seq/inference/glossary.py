@@ -11,7 +11,7 @@ from seq2seq.data.tables import TableError
 from seq2seq.data.text import looks_swapped, script_of
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import UserError, require
-from seq2seq.inference.spans import Span
+from seq2seq.inference.spans import PLACEHOLDER, Span
 from seq2seq.tokens import TERMS
 
 Terms = Mapping[str, str] | str | Path
@@ -46,9 +46,8 @@ class Glossary:
             end, translation = next((pair for pair in translations if pair[1]), (start + 1, None))
             if translation:
                 left, right = found[start].start(), found[end - 1].end()
-                spans.append(
-                    Span(left, right, TERMS, translation, self.tokenizer.normalise_source(text[left:right]))
-                )
+                label = self.tokenizer.normalise_source(PLACEHOLDER.sub("", text[left:right]))
+                spans.append(Span(left, right, TERMS, translation, label))
             start = end
         return spans
 

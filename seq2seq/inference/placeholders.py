@@ -19,6 +19,8 @@ from seq2seq.tokens import CLOSINGS, FIELDS, KINDS, NUMBERS, OPENINGS, TERMS
 
 _UNNUMBERED = regex.compile(r"%[-+0-9.*']*+[lhz]*+[a-z@]|\{(?::[^{}]*+)?\}")
 _TAG_NAME = regex.compile(r"</?([^\s/>]++)[^>]*+(?<!/)>")
+_STOPS = ".!?…۔؟。！？।"
+_STOP_INSIDE_TAGS = regex.compile(rf"(?r)([{_STOPS}]+)([{CLOSINGS}]+) ?$")
 _BULLET = regex.compile(r"(?:[-–—*•◦▪‣·●■►]|\d{1,2}[.)]) ")
 
 
@@ -36,46 +38,56 @@ class Masked:
     """The bullet, tags and emoji around the sentence, which the model need not see."""
 
     def restored(self, text: str) -> str:
-        """The text with each placeholder's span in its place, and never joined to a word or a number."""
+        """The text with each placeholder's span in its place, not joined to a word, number or full stop."""
 
         def filled(found: regex.Match[str]) -> str:
             mark = found[0]
             if mark not in self.spans or mark in OPENINGS + CLOSINGS:
                 return self.spans.get(mark, "")
-            left, right = _JOINS_A_NUMBER if mark in NUMBERS else _JOINS_A_TERM
-            gaps = left.match(text, 0, found.start()), right.match(text, found.end())
-            return " " * bool(gaps[0]) + self.spans[mark] + " " * bool(gaps[1])
+            joins_left = _JOINS_LEFT.match(text, 0, found.start())
+            joins_right = (_JOINS_A_NUMBER if mark in NUMBERS else _JOINS_A_TERM).match(text, found.end())
+            return " " * bool(joins_left) + self.spans[mark] + " " * bool(joins_right)
 
         return tidy(PLACEHOLDER.sub(filled, text)) if self.spans else text
 
 
 _SPACED = r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])\w"
 _TAGS = f"[{OPENINGS}{CLOSINGS}]*"
-_JOINS_A_NUMBER, _JOINS_A_TERM = (
-    (
-        regex.compile(rf"(?r)(?:{letter}|[\d{NUMBERS}][.,،]|[{NUMBERS}{FIELDS}{TERMS}]){_TAGS}"),
-        regex.compile(rf"{_TAGS}(?:{letter}|[.,،]\d)"),
-    )
-    for letter in (r"\d", _SPACED)
+_JOINS_LEFT = regex.compile(
+    rf"(?r)(?:{_SPACED}|[.!?۔؟।]|[\d{NUMBERS}][,،]|[{NUMBERS}{FIELDS}{TERMS}]){_TAGS}"
 )
+_JOINS_A_NUMBER = regex.compile(rf"{_TAGS}[.,،]?\d")  # it may take an ending, as in 25th
+_JOINS_A_TERM = regex.compile(rf"{_TAGS}(?:{_SPACED}|[.,،]\d)")
 
 
 def masked_sentences(
     text: str, spans: Sequence[Span], tokenizer: Tokenizer, longest: int
 ) -> Iterator[Masked]:
-    """A line's sentences, of at most `longest` tokens. Of spans that overlap, the first listed wins."""
-    is_taken, kept = bytearray(len(text)), []
-    for span in spans:
-        if not any(is_taken[span.start : span.end]):
-            is_taken[span.start : span.end] = b"\1" * (span.end - span.start)
-            kept.append(span)
-    kept.sort()
+    """A line's sentences, of at most `longest` tokens. The spans do not overlap."""
+    kept = _merged(spans)
     # Spans are masked first, since normalising would alter them and splitting might cut them.
     line = tokenizer.normalise_source(with_placeholders(text, [(span, span.kind[0]) for span in kept]))
     each = iter(kept)
     for sentence in _sentences(line, tokenizer.source_lang):
         for part in _cut(sentence, tokenizer, longest):
             yield _masked(part, [next(each) for _ in PLACEHOLDER.findall(part)], tokenizer)
+
+
+def _merged(spans: Sequence[Span]) -> list[Span]:
+    """The spans in order. Fields and numbers that touch, as in %d%%, become one, so that they stay so."""
+    runs: list[list[Span]] = []
+    for span in sorted(spans):
+        if runs and runs[-1][-1].end == span.start and {runs[-1][-1].kind, span.kind} <= {NUMBERS, FIELDS}:
+            runs[-1].append(span)
+        else:
+            runs.append([span])
+    return [run[0]._replace(end=run[-1].end, text="".join(span.text for span in run)) for run in runs]
+
+
+def blanked(text: str, spans: Sequence[Span]) -> str:
+    """The text with a placeholder for each character of the spans, in which to look for further spans."""
+    marks = [(span, span.kind[0] * (span.end - span.start)) for span in sorted(spans)]
+    return with_placeholders(text, marks)
 
 
 def with_placeholders(text: str, marks: Sequence[tuple[Span, str]]) -> str:
@@ -129,39 +141,54 @@ def _masked(sentence: str, spans: list[Span], tokenizer: Tokenizer) -> Masked:
     if not any(map(str.isalpha, sentence)):
         return Masked(before=texts[0] + typed(0, len(spans)))
     partners = _partners(spans)
-    first, last = 0, len(spans)  # the model sees those from the first to before the last
+    first, last = _without_outer_tags(spans, texts, partners)
+    marks = _numbered(spans, range(first, last), partners)
+    source = texts[first] + "".join(spans[i].as_read(marks[i]) + texts[i + 1] for i in range(first, last))
+    before = typed(0, first).removesuffix(texts[first]) + " " * source.startswith(" ")
+    after = " " * source.endswith(" ") + typed(last, len(spans))
+    # The space after an emoji or an opening tag goes with it, since its token stands for neither.
+    written = {i: spans[i].text + " " * (marks[i] in OPENINGS and texts[i + 1][:1] == " ") for i in marks}
+    return Masked(
+        _STOP_INSIDE_TAGS.sub(r"\2\1", source).strip(),  # the last word need not be the translation's last
+        {marks[i]: text for i, text in written.items()},
+        _constraints(spans, texts, marks, partners, tokenizer),
+        before,
+        after,
+    )
+
+
+def _without_outer_tags(spans: list[Span], texts: list[str], partners: dict[int, int]) -> tuple[int, int]:
+    """The start and stop of the spans that the model must see: not the tags and emoji around the sentence.
+
+    A full stop just after an element that holds the whole sentence is moved inside it, in `texts`.
+    """
+    first, last = 0, len(spans)
     while first < last:
         at_start = spans[first].kind in (OPENINGS, CLOSINGS) and not texts[first].strip()
         at_end = spans[last - 1].kind in (OPENINGS, CLOSINGS) and not texts[last].strip()
-        if at_start and (first not in partners or (at_end and partners[first] == last - 1)):
-            first, last = first + 1, last - (first in partners)
+        if at_start and first not in partners:
+            first += 1
+        elif at_start and partners[first] == last - 1 and not texts[last].strip(_STOPS + " "):
+            if not at_end:
+                texts[last - 1], texts[last] = texts[last - 1] + texts[last], ""
+            first, last = first + 1, last - 1
         elif at_end and last - 1 not in partners:
             last -= 1
         else:
             break
+    return first, last
 
+
+def _numbered(spans: list[Span], places: range, partners: dict[int, int]) -> dict[int, str]:
+    """A placeholder for the span at each place. An element's two tags share a number, so they go first."""
     marks: dict[int, str] = {}
     unused = {kind: list(kind) for kind in KINDS}
-    for i in sorted(
-        range(first, last), key=lambda i: i not in partners
-    ):  # so that two partners share a number
+    for i in sorted(places, key=lambda i: i not in partners):
         kind = spans[i].kind
         is_paired = kind == CLOSINGS and i in partners
         marks[i] = CLOSINGS[OPENINGS.index(marks[partners[i]])] if is_paired else unused[kind][0]
         unused[kind].remove(marks[i])
-    source = texts[first] + "".join(spans[i].as_read(marks[i]) + texts[i + 1] for i in range(first, last))
-    tokens = {i: tokenizer.placeholder_ids[marks[i]] for i in range(first, last)}
-    before = typed(0, first).removesuffix(texts[first]) + " " * source.startswith(" ")
-    return Masked(
-        source.strip(),
-        {
-            mark: spans[i].text + " " * (mark in OPENINGS and texts[i + 1][:1] == " ")
-            for i, mark in marks.items()
-        },
-        _in_turn(spans, tokens, partners),
-        before,
-        " " * source.endswith(" ") + typed(last, len(spans)),
-    )
+    return marks
 
 
 def _partners(spans: list[Span]) -> dict[int, int]:
@@ -179,8 +206,11 @@ def _partners(spans: list[Span]) -> dict[int, int]:
     return partners
 
 
-def _in_turn(spans: list[Span], tokens: dict[int, int], partners: dict[int, int]) -> tuple[Placeholder, ...]:
-    """Elements stay nested around their spans. Lone tags, and fields such as %s, keep their order."""
+def _constraints(
+    spans: list[Span], texts: list[str], marks: dict[int, str], partners: dict[int, int], tokenizer: Tokenizer
+) -> tuple[Placeholder, ...]:
+    """Elements stay nested around their spans, and not empty. Lone tags and fields like %s stay in order."""
+    tokens = {i: tokenizer.placeholder_ids[marks[i]] for i in sorted(marks)}
     elements = [range(i, partners[i] + 1) for i in tokens if partners.get(i, i) > i]
     ordered = {
         i
@@ -192,9 +222,10 @@ def _in_turn(spans: list[Span], tokens: dict[int, int], partners: dict[int, int]
     for i, token in tokens.items():
         after = {j for j in ordered if j < i and i in ordered} | set(range(partners.get(i, i), i))
         inside = {element[0] for element in elements if i in element[1:]}
-        placeholders.append(
-            Placeholder(token, *(frozenset(tokens[j] for j in own) for own in (after, inside)))
-        )
+        before, around = (frozenset(tokens[j] for j in own) for own in (after, inside))
+        closes_words = partners.get(i) == i - 1 and any(map(str.isalpha, texts[i]))
+        blank = [tokens[i - 1], *tokenizer.encode_letters([""])[0]] if closes_words else []  # or a space
+        placeholders.append(Placeholder(token, before, around, frozenset(blank)))
     return tuple(placeholders)
 
 

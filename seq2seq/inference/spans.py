@@ -1,6 +1,7 @@
 """Finds what a translation must carry over: amounts, addresses, format fields, code, tags and names."""
 
 import unicodedata
+from functools import lru_cache
 from typing import NamedTuple
 
 import regex
@@ -48,8 +49,9 @@ _SPAN = regex.compile(
 )
 _NOT_ONLY_PROSE = regex.compile(r"[^\p{L}\p{M} ,;?!'\"۔،؟.]|\.\w")  # a quick test, which spares most lines
 _INTEGER_FIELD = regex.compile(r"%.*[difu]")
-_WORD = regex.compile(r"(?<![\w'’])\p{L}[\p{L}\p{M}]{2,30}+(?!\w|['’]t)")
+_CAPITALISED = regex.compile(r"(?<![\w'’])[\p{Lu}\p{Lt}][\p{L}\p{M}]{2,30}+(?!\w|['’]t)")
 _LOWER_CASE_WORD, _IN_A_SENTENCE = regex.compile(r"\b\p{Ll}{2}"), regex.compile(r"(?r)[\w,] ")
+_MOST_WORDS_IN_A_NAME = 4
 _SCRAPS, _SCRAPS_INSIDE = 2.7, 3.0
 """The letters for each piece under which a word is unknown; and the same where its capital marks it out."""
 
@@ -126,22 +128,28 @@ def _localised(amount: str, tokenizer: Tokenizer) -> str:
 
 
 def name_spans(text: str, tokenizer: Tokenizer) -> list[Span]:
-    """The capitalised words that the vocabulary spells in scraps. Those in a row are one name."""
+    """The capitalised words that the vocabulary spells in scraps. A few in a row are one name."""
     if tokenizer.kind != "subword":
         return []
     has_lower_case = _LOWER_CASE_WORD.search(text)
-    words = [
-        word
-        for word in _WORD.finditer(text)
-        if word[0].istitle() or (word[0].isupper() and not has_lower_case)
-    ]
     spans: list[Span] = []
-    for word, ids in zip(words, tokenizer.encode_source([word[0] for word in words]), strict=True):
-        stands_out = has_lower_case and _IN_A_SENTENCE.match(text, 0, word.start())
-        if len(ids) > 1 and len(word[0]) / len(ids) < (_SCRAPS_INSIDE if stands_out else _SCRAPS):
-            start = spans.pop().start if spans and text[spans[-1].end : word.start()] == " " else word.start()
-            spans.append(Span(start, word.end(), TERMS, *[text[start : word.end()]] * 2))
+    for word in _CAPITALISED.finditer(text):
+        if not (word[0].istitle() or (word[0].isupper() and not has_lower_case)):
+            continue
+        pieces, start = _count_pieces(word[0], tokenizer), word.start()
+        stands_out = has_lower_case and _IN_A_SENTENCE.match(text, 0, start)
+        if pieces > 1 and len(word[0]) / pieces < (_SCRAPS_INSIDE if stands_out else _SCRAPS):
+            follows_name = spans and spans[-1].end == start - 1 and text[start - 1] == " "
+            if follows_name and len(spans[-1].text.split()) < _MOST_WORDS_IN_A_NAME:
+                start = spans.pop().start
+            name = text[start : word.end()]
+            spans.append(Span(start, word.end(), TERMS, name, name))
     return spans
+
+
+@lru_cache(maxsize=2**12)
+def _count_pieces(word: str, tokenizer: Tokenizer) -> int:
+    return len(tokenizer.encode_source([word])[0])
 
 
 def suits(examples: Examples, tokenizer: Tokenizer) -> bool:

@@ -1,6 +1,8 @@
 """Translates lines of any length: each is split into sentences, and their translations are joined again."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -17,9 +19,9 @@ from seq2seq.errors import require
 from seq2seq.inference.base import OnText, Output, TextModel, as_list, shaped_like, stream_seed
 from seq2seq.inference.config import TRANSLATING
 from seq2seq.inference.glossary import Glossary, Terms
-from seq2seq.inference.placeholders import Masked, masked_sentences, without_bullet
-from seq2seq.inference.spans import Span, name_spans, verbatim_spans
-from seq2seq.tokens import EOS, REVERSE_TAG
+from seq2seq.inference.placeholders import Masked, blanked, masked_sentences, without_bullet
+from seq2seq.inference.spans import PLACEHOLDER, Span, name_spans, verbatim_spans
+from seq2seq.tokens import EOS, REVERSE_TAG, UNK
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -73,7 +75,7 @@ class Translator(TextModel):
     ) -> Any:
         """Each text's translation, which begins with `prefix`. The options are those of `DecodingConfig`.
 
-        Addresses, fields, code and markup come through as typed, if `verbatim` and the info both say so.
+        If `verbatim`, amounts, addresses, fields, code and markup are carried through by placeholders.
         """
         config = self.method(**options)
         terms = None if glossary is None else Glossary(glossary, self.tokenizer)
@@ -100,6 +102,7 @@ class Translator(TextModel):
     ) -> list[list[Sentence]]:
         """Each text's parts with their translations. `first_line` numbers the texts, for their seeds."""
         self.direction_of("", to)
+        prefix = PLACEHOLDER.sub("", prefix)
         (forced,) = self.tokenizer.encode_target([prefix])
         lines = self._masked(texts, prefix, glossary, verbatim and self.info.verbatim)
         sources = iter(self.tokenizer.encode_normalised([part.source for line in lines for part in line]))
@@ -126,35 +129,53 @@ class Translator(TextModel):
         self, texts: list[str], prefix: str, glossary: Glossary | None, verbatim: bool
     ) -> list[list[Masked]]:
         """Each text's sentences, as the model is to read them."""
+        if not verbatim:  # there is then no span to carry a placeholder's character in
+            texts = [PLACEHOLDER.sub("", text) for text in texts]
         parted = [without_bullet(text) if verbatim else ("", tidy(text)) for text in texts]
-        names = self._names([text for _, text in parted]) if verbatim else [[]] * len(texts)
+        found = [self._spans(text, glossary, verbatim) for _, text in parted]
+        spellings = self._spelled([name.text for _, names in found for name in names])
         lines = []
-        for (bullet, text), own_names in zip(parted, names, strict=True):
-            spans = verbatim_spans(text, self.tokenizer) if verbatim else []
-            terms = _uncut(glossary.spans(text), spans) if glossary and self.info.verbatim else []
-            # What the prefix has written already is left to the model.
-            spans = [span for span in (*terms, *spans, *own_names) if f" {span.text} " not in f" {prefix} "]
-            line = list(masked_sentences(text, spans, self.tokenizer, self.info.longest_source))
+        for (bullet, text), (spans, names) in zip(parted, found, strict=True):
+            spans += [name._replace(text=spellings.get(name.text, name.text)) for name in names]
+            line = list(
+                masked_sentences(text, _unwritten(spans, prefix), self.tokenizer, self.info.longest_source)
+            )
             if verbatim:
                 line = [part if any(map(str.isalpha, part.source)) else _untranslated(part) for part in line]
-            lines.append([replace(line[0], before=bullet + line[0].before), *line[1:]] if bullet else line)
+            if bullet:
+                first, *rest = line or [Masked()]
+                line = [replace(first, before=bullet + first.before), *rest]
+            lines.append(line)
         return lines
 
-    def _names(self, texts: list[str]) -> list[list[Span]]:
-        """Each text's unknown names: spelled by the model if it has learned that, or else to be copied."""
-        spells = self.info.spells_names and not self.tag
-        lines = [
-            name_spans(text, self.tokenizer) if spells or self.tokenizer.copies_names else []
-            for text in texts
-        ]
-        if not spells:
-            return lines
-        names = list(dict.fromkeys(span.label.lower() for line in lines for span in line))
-        letters = self.tokenizer.encode_letters(names)
-        requests = [Request(2 * len(row), min_tokens=1, source=row) for row in letters]
-        found = self._search(requests, self.method(), None, banned=self._foreign_tokens)
-        spellings = {name: best.text or name for name, (best,) in zip(names, found, strict=True)}
-        return [[span._replace(text=spellings[span.label.lower()]) for span in line] for line in lines]
+    def _spans(self, text: str, glossary: Glossary | None, verbatim: bool) -> tuple[list[Span], list[Span]]:
+        """A text's terms and verbatim spans, and the unknown names among the rest of it."""
+        spans = verbatim_spans(text, self.tokenizer) if verbatim else []
+        if glossary and self.info.verbatim:
+            # A term may hold a whole span, as "Windows 10" does, but not part of one, such as an address.
+            inner = {place for span in spans for place in range(span.start + 1, span.end)}
+            terms = [term for term in glossary.spans(text) if inner.isdisjoint((term.start, term.end))]
+            taken = {place for term in terms for place in range(term.start, term.end)}
+            spans = terms + [span for span in spans if span.start not in taken]
+        finds_names = verbatim and (self._spells_names or self.tokenizer.copies_names)
+        return spans, name_spans(blanked(text, spans), self.tokenizer) if finds_names else []
+
+    @property
+    def _spells_names(self) -> bool:
+        return self.info.spells_names and not self.tag  # a dictionary teaches the forward direction only
+
+    def _spelled(self, names: list[str]) -> dict[str, str]:
+        """The model's spelling of each name that it can read. The other names are to be copied."""
+        requests = {}
+        for name in dict.fromkeys(names) if self._spells_names else ():
+            unaccented = regex.sub(r"\p{M}", "", unicodedata.normalize("NFD", name))
+            rows = self.tokenizer.encode_letters([name.lower(), unaccented.lower()])
+            if letters := next((row for row in rows if UNK not in row), None):
+                requests[name] = Request(2 * len(letters), min_tokens=1, source=letters)
+        if not requests:
+            return {}
+        found = self._search(list(requests.values()), self.method(), None, banned=self._foreign_tokens)
+        return {name: best.text for name, (best,) in zip(requests, found, strict=True) if best.text}
 
     def _translate(self, sentences: list[Sentence], config: DecodingConfig) -> None:
         """Fill in each sentence's outputs. One with a known kind of fault is searched again, under a ban."""
@@ -233,10 +254,17 @@ class Translator(TextModel):
         return plot_attention(self.direction_of(text, to), text, self.method(**options))
 
 
-def _uncut(terms: list[Span], spans: list[Span]) -> list[Span]:
-    """The terms that do not begin or end inside a span, such as an address."""
-    inner = {place for span in spans for place in range(span.start + 1, span.end)}
-    return [term for term in terms if term.start not in inner and term.end not in inner]
+def _unwritten(spans: list[Span], prefix: str) -> list[Span]:
+    """The spans without the first of those that the prefix has written already."""
+    written = Counter(span.text for span in spans if span.text in prefix)
+    for text in written:
+        written[text] = len(regex.findall(rf"(?<!\w){regex.escape(text)}(?![.,]?\w)", prefix))
+    unwritten = []
+    for span in sorted(spans):
+        written[span.text] -= 1
+        if written[span.text] < 0:
+            unwritten.append(span)
+    return unwritten
 
 
 def _untranslated(masked: Masked) -> Masked:

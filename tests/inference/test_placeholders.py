@@ -1,5 +1,6 @@
 """What is hidden from a model comes through as typed, and what the model wrote stays as it is."""
 
+import random
 import re
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -9,12 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import seq2seq
-from seq2seq.data.text import split_sentences
+from seq2seq.data.text import script_of, split_sentences
 from seq2seq.inference.glossary import Glossary
 from seq2seq.inference.placeholders import Masked
 from seq2seq.inference.spans import PLACEHOLDER, values_in, verbatim_spans
+from seq2seq.inference.translator import Translator
+from seq2seq.tokens import CLOSINGS, NUMBERS, OPENINGS, PLACEHOLDERS
 from seq2seq.tokens import FIELDS as FIELD_MARKS
-from seq2seq.tokens import NUMBERS
 
 FIELDS = [
     "https://example.com/a_(b)?c=1&d=يك#top",
@@ -191,6 +193,62 @@ def test_a_span_never_joins_what_the_model_wrote_into_another_number_or_word():
     masked = Masked("x", {one: "25", two: "7", field: "a.org"})
     assert masked.restored(f"3{one}،000 {one}{two} {one}.{two}") == "3 25 ،000 25 7 25. 7"
     assert masked.restored(f"x{field}y {one}th ({field})") == "x a.org y 25th (a.org)"
+    assert masked.restored(f"ہے{one} ہے۔{field}") == "ہے 25 ہے۔ a.org"
+
+
+def test_fields_that_touch_stay_together(any_model):
+    assert "%d%%" in any_model.translate("Ali eats %d%% rice.")
+    assert "{a}{b}" in any_model.translate("Ali eats {a}{b}.")
+
+
+def test_a_full_stop_beside_a_closing_tag_is_written_once(model):
+    assert model.translate("The farmer sells <b>apples.</b>") == "کسان <b>سیب</b> بیچتا ہے۔"
+    assert model.translate("<b>The farmer sells apples</b>.") == "<b>کسان سیب بیچتا ہے۔</b>"
+
+
+@pytest.mark.parametrize("method", [{}, {"beam": 1}], ids=str)
+def test_an_element_that_held_words_is_not_left_empty(any_model, method):
+    lines = ["<b>The</b> farmer <i>really</i> sells <u>the</u> apples.", "Ali <b>does</b> <i>so</i> eat."]
+    assert not re.search(r"<.> ?</.>", " ".join(any_model.translate(lines, **method)))
+
+
+@pytest.mark.parametrize("verbatim", [True, False])
+def test_odd_text_is_translated_whatever_else_is_asked(any_model, verbatim):
+    pieces = ["Ali ", "rice", "Xqzvk ", " ", ". ", "<b>", "</b>", "%s", "5", "• ", "İ", "中", "`", "\u0301"]
+    pieces += [NUMBERS[0], OPENINGS[0], CLOSINGS[1]]
+    chance = random.Random(1)
+    lines = ["".join(chance.choices(pieces, k=chance.randrange(9))) for _ in range(60)]
+    how = {"prefix": f"علی {NUMBERS[0]} 5", "glossary": {"rice 5": "چاول", NUMBERS[0]: "سیب", "b": "شہد"}}
+    for options in ({}, how):
+        outputs = any_model.translate(lines, verbatim=verbatim, beam=1, max_tokens=12, **options)
+        for line, output in zip(lines, outputs, strict=True):
+            assert all(output.count(span) == line.count(span) * verbatim for span in ("<b>", "</b>"))
+
+
+def test_a_bullet_before_nothing_but_marks_stays(model):
+    urdu = Translator(model.members, None, "float32")
+    urdu.tokenizer = replace(model.tokenizer, source_lang="ur", target_lang="en")
+    assert urdu.translate("• \u200f").strip() == "•"
+
+
+def test_a_placeholder_is_a_letter_of_no_script():
+    assert not script_of("ur").search("".join(PLACEHOLDERS))
+
+
+def test_a_name_beside_a_term_is_still_copied(model):
+    output = model.translate("The farmer buys Xqzvk Zyxwq.", glossary={"Xqzvk": "سیب"})
+    assert "سیب" in output and "Zyxwq" in output
+
+
+def test_a_long_run_of_names_is_cut_like_any_text(model):
+    (line,) = model.sentences(["Xqzvk " * 200], model.method(beam=1))
+    assert max(len(sentence.request.source) for sentence in line) < 200
+    assert sum(sentence.outputs[0].text.count("Xqzvk") for sentence in line) == 200
+
+
+def test_a_prefix_stands_for_a_span_only_as_often_as_it_has_it(any_model):
+    (line,) = any_model.sentences(["Ali eats 44. Ali buys 44."], any_model.method(), prefix="علی 44")
+    assert [list(sentence.masked.spans.values()) for sentence in line] == [[], ["44"]]
 
 
 def test_a_model_of_escaped_text_reads_entities(toy, model, tmp_path):
@@ -233,7 +291,8 @@ def test_a_prefix_and_a_glossary_stay_whole_and_a_field_is_no_term(model):
 
 def test_an_abbreviation_does_not_end_a_sentence():
     sentences = ["Govt. schools open in Jan. 2024.", "The fee is Rs. 500.", "It is late."]
-    assert split_sentences(" ".join(sentences), "en") == sentences
+    for typed in (str, str.title, str.upper, str.lower):
+        assert split_sentences(typed(" ".join(sentences)), "en") == list(map(typed, sentences))
 
 
 def test_an_urdu_target_is_taught_with_urdus_punctuation(model):
