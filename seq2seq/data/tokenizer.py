@@ -173,7 +173,7 @@ class Tokenizer:
         """One line of valid text for each row, whatever bytes a model has strung together."""
         spelled = (b"".join([self._spellings[token] for token in row]) for row in rows)
         texts = (text.decode(errors="ignore").replace(ESCAPED_BOUNDARY, BOUNDARY) for text in spelled)
-        return [tidy(_TAGS_AND_SPACE.sub(r" \1", text)) for text in texts]
+        return [tidy(text if text.isprintable() else _TAGS_AND_SPACE.sub(r" \1", text)) for text in texts]
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self._names[token] for token in ids]

@@ -53,7 +53,7 @@ def learn_vocabulary(
     )
     probe = pairs[:: 1 + len(pairs) // _PROBED_PAIRS]
     folds = bool(source_words) and not carries_case(probe)
-    copies_names = bool(source_words) and _copies_names(probe, source_words)
+    copies_names = bool(source_words) and not respells(probe) and _copies_names(probe, source_words)
     if folds and two_way:  # each language is then read folded, and written as it is
         source_words, target_words = (
             source_words | _folded(source_words),
@@ -107,6 +107,17 @@ def carries_case(pairs: list[tuple[str, str]]) -> bool:
         if source[1:] != source[1:].lower()
     ]
     return sum(carried) > 0.9 * len(carried)
+
+
+def respells(pairs: Sequence[tuple[str, str]]) -> bool:
+    """Whether the targets are their sources spelled anew, as in transliterating, truecasing or correcting.
+
+    Then nearly all have as many words as their sources, or most have mainly the same words.
+    """
+    words = [(source.lower().split(), target.lower().split()) for source, target in pairs]
+    as_many = sum(len(source) == len(target) for source, target in words)
+    same = sum(len({*source} & {*target}) > len(source) / 2 for source, target in words)
+    return as_many > 0.95 * len(pairs) or same > len(pairs) / 2
 
 
 def _copies_names(pairs: list[tuple[str, str]], source_words: Counter[str]) -> bool:

@@ -64,6 +64,7 @@ _DECIMAL_POINT, _DECIMAL_COMMA = (
 )
 _WITH_DECIMAL_POINT = regex.compile(r"\D*(?:\d{1,3}(?:,\d{2,3})*,\d{3}|\d+)(?:\.\d+)?\D*")
 _OTHER_SEPARATORS = str.maketrans(".,", ",.")
+_NUMBER, _NOT_OF_THE_VALUE = regex.compile(r"\d++(?:[.,٫٬،]\d++)*+"), regex.compile(r"^0+(?=\d)|\D")
 _AM_OR_PM = regex.compile(r" ?[ap]\.?m\b", regex.IGNORECASE)
 
 
@@ -169,5 +170,4 @@ def _rewrites(source: str, target: str) -> bool:
 
 def values_in(text: str) -> set[str]:
     """The digits of each of a text's numbers, so that 1,500 and ۱۵۰۰ are the same."""
-    numbers = regex.findall(r"\d++(?:[.,٫٬،]\d++)*+", text)
-    return {regex.sub(r"^0+(?=\d)|\D", "", _in_ascii(number)) for number in numbers}
+    return {_NOT_OF_THE_VALUE.sub("", _in_ascii(number)) for number in _NUMBER.findall(text)}

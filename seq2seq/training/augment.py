@@ -8,6 +8,7 @@ import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -17,12 +18,13 @@ import regex
 from seq2seq.data.batching import Examples, in_memory
 from seq2seq.data.config import CorpusConfig
 from seq2seq.data.dataset import PreparedCorpus
-from seq2seq.data.text import tidy
+from seq2seq.data.tokenizer import SPECIAL_PIECES, Tokenizer
+from seq2seq.data.vocabulary import respells
 from seq2seq.errors import require
 from seq2seq.inference.glossary import read_terms
 from seq2seq.inference.placeholders import with_placeholders
 from seq2seq.inference.spans import Span, values_in, verbatim_spans
-from seq2seq.tokens import CLOSINGS, EOS, FIELDS, KINDS, NUMBERS, OPENINGS, SOS, TERMS, UNK
+from seq2seq.tokens import CLOSINGS, EOS, FIELDS, NUMBERS, OPENINGS, SOS, TERMS, UNK
 from seq2seq.training.init import commonest, expected_alignments, spread_sample
 
 SHARD = 100_000
@@ -37,8 +39,12 @@ _IN_SENTENCES, _ALONE, _SPELLED, _MOST_REPEATS = 0.4, 0.7, 1.0, 3
 _ALIGNED_PAIRS, _LEAST_ALIGNED = 15_000, 0.2
 _COMMON = 10  # times in the corpus; such a word needs no dictionary, whose senses are often rare ones
 _MOST_CARRIER_WORDS, _FEWEST_CARRIERS = 12, 30
+_LONGEST_ENTRY = 200  # characters
+_FEWEST_NAMES = 200  # from fewer, a model cannot learn to spell others, and does better to copy them
+_TYPO_DRAWS = 16  # of a place in the text, among which to find two letters
 
 _WORD = regex.compile(r"\p{Han}|(?:(?!\p{Han})[\p{L}\p{M}])++")
+_SENTENCE = regex.compile(r".* .*[.?!۔؟。]")
 _NOT_PROSE = regex.compile(r"[\d<{%@`$_/#&]")
 
 Pair = tuple[str, str]
@@ -59,11 +65,14 @@ class Augmenter:
     ) -> None:
         """Only a `verbatim` model is taught placeholders."""
         self.tokenizer, self.verbatim = corpus.tokenizer, verbatim
-        self.lexicon = aligned_words(self._sample(corpus.train, _ALIGNED_PAIRS)) if verbatim else {}
+        sample = self._sample(corpus.train, _ALIGNED_PAIRS)
+        self.lexicon = aligned_words(sample) if verbatim else {}
         self.dictionary = Dictionary(dictionaries, self._sample(corpus.real, SHARD)) if dictionaries else None
+        # Where the task is to respell a text, each letter and stop of the source counts.
+        self.adds_noise = self.tokenizer.folds and not respells(sample)
         # One word in, one word out, which few corpora show. A tag would be needed for a reverse direction.
-        is_taught = self.tokenizer.folds and not (self.tokenizer.two_way or dictionaries)
-        self.words = [(word, own[0]) for word, own in self.lexicon.items() if is_taught and len(own) == 1]
+        teaches_words = self.adds_noise and not (self.tokenizer.two_way or dictionaries)
+        self.words = _word_pairs(self.lexicon, sample) if teaches_words else []
 
     def _sample(self, examples: Examples, most: int) -> list[Pair]:
         rows = np.arange(0, len(examples), math.ceil(len(examples) / most))
@@ -80,97 +89,88 @@ class Augmenter:
     def _shard(
         self, sources: list[list[int]], targets: list[list[int]], typos: float, chance: random.Random
     ) -> Examples:
-        varied, count = {}, len(sources)
-        for i, pair in enumerate(
-            zip(self.tokenizer.decode(sources), self.tokenizer.decode(targets), strict=True)
-        ):
-            if (new := self._varied(pair, typos, chance)) != pair:
-                varied[i] = new
-        extra = self.dictionary.pairs(len(sources), self.verbatim, chance) if self.dictionary else []
-        extra += chance.sample(self.words, min(len(self.words), int(_WORD_ALONE * len(sources))))
-        new_sources, new_targets = (
-            self.tokenizer.encode_normalised([pair[side] for pair in (*varied.values(), *extra)], bool(side))
-            for side in (0, 1)
-        )
-        for i, source, target in zip(varied, new_sources, new_targets, strict=False):
-            tag = sources[i][:1] if sources[i][0] in (SOS, EOS) else []
-            sources[i], targets[i] = tag + source, target
-        sources, targets = sources + new_sources[len(varied) :], targets + new_targets[len(varied) :]
+        """These pairs, some of them varied, and then the extra ones."""
+        tokenizer, count = self.tokenizer, len(sources)
+        pairs = list(zip(tokenizer.decode(sources), tokenizer.decode(targets), strict=True))
+        varied = [self._varied(pair, typos, chance) for pair in pairs]
+        extra = self.dictionary.pairs(count, self.verbatim, chance) if self.dictionary else []
+        extra += chance.sample(self.words, min(len(self.words), int(_WORD_ALONE * count)))
+        for side, rows in enumerate((sources, targets)):
+            changed = [i for i in range(count) if varied[i][side] != pairs[i][side]]
+            encoded = tokenizer.encode_normalised([varied[i][side] for i in changed], as_output=bool(side))
+            for i, row in zip(changed, encoded, strict=True):
+                rows[i] = [rows[i][0], *row] if rows[i][0] in (SOS, EOS) else row  # a source keeps its tag
+            rows += tokenizer.encode_normalised([pair[side] for pair in extra], as_output=bool(side))
         if self.dictionary and (names := self.dictionary.names):
             for name in chance.choices(names, k=min(int(_SPELLED * count), _MOST_REPEATS * len(names))):
-                source, target = self.tokenizer.encode_letters(list(name))
-                if UNK not in source + target and max(target) < self.tokenizer.output_size:
+                source, target = tokenizer.encode_letters(list(name))
+                if UNK not in source + target and max(target) < tokenizer.output_size:
                     sources.append(source)
                     targets.append(target)
         return Examples(in_memory(sources), in_memory(targets))
 
     def _varied(self, pair: Pair, typos: float, chance: random.Random) -> Pair:
-        if self.verbatim:
-            pair = self._with_placeholders(pair, chance)
+        if self.verbatim and (hidden := self._slots_to_hide(pair, chance)):
+            pair = _with_placeholders(pair, hidden, chance)
         source, target = pair
-        if self.tokenizer.folds and chance.random() < typos:
-            source = with_typo(source, chance)
-        if self.tokenizer.folds and chance.random() < _NO_STOP:
+        if self.adds_noise and chance.random() < typos:
+            source = with_typo(source, target, chance)
+        if self.adds_noise and chance.random() < _NO_STOP:
             source = source.rstrip(".?!۔؟。 ") or source
         return source, target
 
-    def _with_placeholders(self, pair: Pair, chance: random.Random) -> Pair:
-        hidden = (
-            self._shared_spans(pair) if _NOT_PROSE.search(pair[0]) and chance.random() < _VERBATIM else []
-        )
+    def _slots_to_hide(self, pair: Pair, chance: random.Random) -> list[Slot]:
+        """Mostly the verbatim spans that both sides have. Now and then also words, or tags around them."""
+        hides_spans = _NOT_PROSE.search(pair[0]) and chance.random() < _VERBATIM
+        hidden = _shared_spans(pair, self.tokenizer) if hides_spans else []
         draw = chance.random()
-        if draw < _TERM + _TAG:
-            free = [
-                slot
-                for slot in slots(pair, self.lexicon, copied=True)
-                if not any(_overlap(slot, own) for own in hidden)
-            ]
-            free.sort(
-                key=lambda slot: -len(slot.source.text) * chance.random()
-            )  # long words are content words
-            chosen = free[: chance.choice((1, 1, 2, 3))]
-            if draw < _TERM * _AS_FIELD:
-                chosen = [Slot(source._replace(kind=FIELDS, label=""), target) for source, target in chosen]
-            hidden += (
-                chosen if draw < _TERM else [tag for slot in chosen for tag in _tags_around(slot, chance)]
-            )
-        if not hidden:
-            return pair
-        # Placeholders are drawn at random, so that the model learns them all, and to read which it has.
-        unused = {kind: chance.sample(kind, len(kind)) for kind in KINDS[:-1]}
-        marks: list[tuple[Slot, str]] = []
-        unclosed: list[str] = []
-        for slot in sorted(hidden, key=lambda slot: slot.source[:2]):
-            kind = slot.source.kind
-            if kind == CLOSINGS and unclosed:
-                marks.append((slot, CLOSINGS[OPENINGS.index(unclosed.pop())]))
-            elif unused.get(kind):
-                marks.append((slot, unused[kind].pop()))
-                unclosed += [marks[-1][1]] * (kind == OPENINGS)
-        source, target = (
-            with_placeholders(
-                pair[side],
-                sorted(
-                    ((slot[side], slot[side].as_read(mark)) for slot, mark in marks), key=lambda x: x[0][:2]
-                ),
-            )
-            for side in (0, 1)
-        )
-        return source, target
+        if draw >= _TERM + _TAG:
+            return hidden
+        words = slots(pair, self.lexicon, copied=True)
+        words = [slot for slot in words if not any(_overlap(slot, other) for other in hidden)]
+        words.sort(key=lambda slot: -len(slot.source.text) * chance.random())  # long words are content words
+        words = words[: chance.choice((1, 1, 2, 3))]
+        if draw < _TERM * _AS_FIELD:
+            return hidden + [Slot(source._replace(kind=FIELDS, label=""), target) for source, target in words]
+        if draw < _TERM:
+            return hidden + words
+        return hidden + [tag for slot in words for tag in _tags_around(slot, chance)]
 
-    def _shared_spans(self, pair: Pair) -> list[Slot]:
-        """The amounts, fields, addresses and tags that both sides have."""
 
-        def key(span: Span) -> object:
-            return (span.kind == NUMBERS and values_in(span.text)) or span.text.lower()
+def _with_placeholders(pair: Pair, hidden: list[Slot], chance: random.Random) -> Pair:
+    """The pair with a placeholder in each slot, drawn at random so that the model learns them all."""
+    unused = {kind: list(kind) for kind in (NUMBERS, FIELDS, TERMS, OPENINGS)}
+    marks: list[tuple[Slot, str]] = []
+    unclosed: list[str] = []
+    for slot in sorted(hidden, key=lambda slot: slot.source[:2]):
+        kind = slot.source.kind
+        if kind == CLOSINGS and unclosed:
+            marks.append((slot, CLOSINGS[OPENINGS.index(unclosed.pop())]))
+        elif free := unused.get(kind):
+            mark = free.pop(chance.randrange(len(free)))
+            marks.append((slot, mark))
+            if kind == OPENINGS:
+                unclosed.append(mark)
 
-        sources = verbatim_spans(pair[0], self.tokenizer)
-        targets, shared = verbatim_spans(pair[1], self.tokenizer) if sources else [], []
-        for source in sources:
-            if target := next((span for span in targets if key(span) == key(source)), None):
-                targets.remove(target)
-                shared.append(Slot(source, target))
-        return shared
+    def masked(side: int) -> str:
+        own = [(slot[side], slot[side].as_read(mark)) for slot, mark in marks]
+        return with_placeholders(pair[side], sorted(own, key=lambda each: each[0][:2]))
+
+    return masked(0), masked(1)
+
+
+@lru_cache(maxsize=2**15)  # they are the same in each epoch
+def _shared_spans(pair: Pair, tokenizer: Tokenizer) -> list[Slot]:
+    """The amounts, fields, addresses and tags that both sides have."""
+
+    def key(span: Span) -> object:
+        return (span.kind == NUMBERS and frozenset(values_in(span.text))) or span.text.lower()
+
+    sources = [span for span in verbatim_spans(pair[0], tokenizer) if span.text != SPECIAL_PIECES[UNK]]
+    targets = defaultdict(list)
+    for span in verbatim_spans(pair[1], tokenizer) if sources else ():
+        targets[key(span)].append(span)
+    return [Slot(source, same.pop(0)) for source in sources if (same := targets[key(source)])]
 
 
 def _overlap(one: Slot, other: Slot) -> bool:
@@ -184,13 +184,19 @@ def _tags_around(slot: Slot, chance: random.Random) -> list[Slot]:
     return [opening, closing] if chance.random() < 0.85 else [opening]
 
 
-def with_typo(text: str, chance: random.Random) -> str:
-    """The text with one letter inside a word left out, doubled, swapped with the next or replaced."""
-    places = [word.start() + i for word in _WORD.finditer(text) for i in range(1, len(word[0]) - 1)]
-    if not places:
+def with_typo(text: str, target: str, chance: random.Random) -> str:
+    """The text with one letter inside a word left out, doubled, swapped with the next or replaced.
+
+    A word that the target copies, such as a name or an identifier, is spared: no model could mend it.
+    """
+    draws = chance.choices(range(1, len(text) - 1), k=_TYPO_DRAWS) if len(text) > 2 else []
+    places = (at for at in draws if _WORD.fullmatch(text, at - 1, at + 2))
+    if not (at := next(places, 0)):
         return text
-    at = chance.choice(places)
-    this, following, other = text[at], text[at + 1], text[chance.choice(places)]
+    word = _WORD.search(text, text.rfind(" ", 0, at) + 1)[0]
+    if len(word) > 3 and word in target.lower():
+        return text
+    this, following, other = text[at], text[at + 1], text[next(places, at + 1)]
     slip = chance.choice((following, this + this + following, following + this, other + following))
     return text[:at] + slip + text[at + 2 :]
 
@@ -200,19 +206,18 @@ def slots(pair: Pair, lexicon: Lexicon, copied: bool = False) -> list[Slot]:
     source, target = (text.lower() for text in pair)
     if (len(source), len(target)) != tuple(map(len, pair)):  # as for Turkish İ
         return []
-    words = list(_WORD.finditer(source))
     found: list[Slot] = []
-    counts = Counter(word[0] for word in words)
-    for word in (word for word in words if counts[word[0]] == 1):
-        for translation in lexicon.get(word[0], [word[0]] if copied and len(word[0]) > 3 else []):
+    counts = Counter(_WORD.findall(source))
+    for match in _WORD.finditer(source):
+        if counts[word := match[0]] > 1:
+            continue
+        for translation in lexicon.get(word, [word] if copied and len(word) > 3 else []):
+            if target.count(translation) != 1:
+                continue
             start = target.find(translation)
-            end = start + len(translation)
-            if start >= 0 and target.count(translation) == 1 and _is_whole(target, start, end):
-                slot = Slot(
-                    Span(word.start(), word.end(), TERMS, word[0], word[0]),
-                    Span(start, end, TERMS, translation),
-                )
-                if not any(_overlap(slot, other) for other in found):
+            if _is_whole(target, start, end := start + len(translation)):
+                slot = Slot(Span(*match.span(), TERMS, word, word), Span(start, end, TERMS, translation))
+                if not any(start < other.target.end and other.target.start < end for other in found):
                     found.append(slot)
                 break
     return found
@@ -238,11 +243,18 @@ def aligned_words(pairs: Sequence[Pair]) -> Lexicon:
     return lexicon
 
 
+def _word_pairs(lexicon: Lexicon, pairs: Sequence[Pair]) -> list[Pair]:
+    """Each word that has one translation, with that in its commonest letter case."""
+    counts = Counter(_WORD.findall(" ".join(target for _, target in pairs)))
+    usual = {form.lower(): form for form, _ in reversed(counts.most_common())}
+    return [(word, usual.get(own[0], own[0])) for word, own in lexicon.items() if len(own) == 1]
+
+
 class Entry(NamedTuple):
     source: str
     target: str
     carriers: Sequence[tuple[Pair, Slot]]
-    """Pairs of the corpus with a slot that suits it. A word that is common in the corpus has none."""
+    """Pairs of the corpus with a slot that suits it. A common word has none, nor has a sentence."""
 
 
 class Dictionary:
@@ -271,7 +283,10 @@ class Dictionary:
                         carriers[kind].append((pair, slot))
 
         self.names = [
-            (source.lower(), target) for table in tables if has_names(table) for source, target in table
+            (source.lower(), target)
+            for table in tables
+            if teaches_spelling(table)
+            for source, target in table
         ]
         self.entries, weights = [], []
         for (source, is_name), targets in senses.items():
@@ -283,7 +298,8 @@ class Dictionary:
             )
             suited = (carriers[kind] for kind in _kinds(source, target, is_name))
             own = next((own for own in suited if len(own) >= _FEWEST_CARRIERS), carriers[is_name,])
-            self.entries.append(Entry(source, target, own if source_counts[source] < _COMMON else ()))
+            needs_carriers = source_counts[source] < _COMMON and not _SENTENCE.fullmatch(source)
+            self.entries.append(Entry(source, target, own if needs_carriers else ()))
             # A word that several tables or the corpus have is likelier to be met. Names are spelled besides.
             weights.append(0.3 if is_name else min(targets.total(), 3) + 2 * bool(source_counts[source]))
         self.cumulative_weights = list(accumulate(weights))
@@ -312,8 +328,14 @@ class Dictionary:
 
 
 def has_names(table: Sequence[Pair]) -> bool:
-    """Whether most of a table's entries have a capital on one side."""
-    return sum(source[0].isupper() or target[0].isupper() for source, target in table) > len(table) / 2
+    """Whether most of a table's entries have a capital on each side that can. A German noun has only one."""
+    initials = (source[0] + target[0] for source, target in table)
+    return sum(map(str.isupper, initials)) > len(table) / 2
+
+
+def teaches_spelling(table: Sequence[Pair]) -> bool:
+    """Whether it has names enough to show how others are spelled."""
+    return len(table) >= _FEWEST_NAMES and has_names(table)
 
 
 def _kinds(source: str, target: str, is_name: bool) -> list[tuple[object, ...]]:
@@ -326,15 +348,26 @@ def _kinds(source: str, target: str, is_name: bool) -> list[tuple[object, ...]]:
 def read_dictionaries(config: CorpusConfig, corpus: PreparedCorpus) -> list[list[Pair]]:
     """The normalised pairs of each of --dictionary's tables."""
     require(corpus.train.source or not config.dictionary, "A language model has no use for --dictionary.")
-    tokenizer = corpus.tokenizer
-    return [
-        [
-            (tokenizer.normalise_source(source), tokenizer.normalise_target(target))
-            for _, source, target in read_terms(path, tokenizer, config.encoding)
-            if tidy(source) and tidy(target)
-        ]
-        for path in config.dictionary
+    return [_read_dictionary(path, corpus.tokenizer, config.encoding) for path in config.dictionary]
+
+
+def _read_dictionary(path: str, tokenizer: Tokenizer, encoding: str) -> list[Pair]:
+    rows = read_terms(path, tokenizer, encoding)
+    pairs = [
+        (tokenizer.normalise_source(source), tokenizer.normalise_target(target)) for _, source, target in rows
     ]
+    pairs = [pair for pair in pairs if all(0 < len(side) <= _LONGEST_ENTRY for side in pair)]
+    require(
+        pairs,
+        f"{path} has no usable entry. Each line of a dictionary is a term, a tab and its translation, "
+        f"each of at most {_LONGEST_ENTRY} characters.",
+    )
+    if tokenizer.kind == "word":  # <unk> for <unk> would teach nothing
+        sources, targets = map(list, zip(*pairs, strict=True))
+        ids = zip(pairs, tokenizer.encode_source(sources), tokenizer.encode_target(targets), strict=True)
+        pairs = [pair for pair, source, target in ids if UNK not in source + target]
+        require(pairs, f"The corpus lacks the words of {path}. Leave out --vocabulary word, to learn them.")
+    return pairs
 
 
 def _rows(examples: Examples, rows: np.ndarray) -> list[list[list[int]]]:

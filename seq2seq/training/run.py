@@ -25,7 +25,7 @@ from seq2seq.kernels.device import choose_device, using_threads
 from seq2seq.model.config import ModelConfig
 from seq2seq.training import backtranslate, defaults, distributed, init
 from seq2seq.training.arguments import Arguments, parse_arguments, with_data_saved
-from seq2seq.training.augment import Augmenter, Pair, has_names, read_dictionaries
+from seq2seq.training.augment import Augmenter, Pair, read_dictionaries, teaches_spelling
 from seq2seq.training.config import Options, RunConfig, merged
 from seq2seq.training.distributed import is_main, on_main
 from seq2seq.training.interruptions import CLOCK, pass_on
@@ -185,7 +185,7 @@ def open_trainer(setup: Setup, started: float) -> Iterator[Trainer]:
             )
         else:
             model = init.initial_model(config, corpus, pretrained, arguments.preset.note, arguments.classes)
-            if any(map(has_names, dictionaries)) and corpus.tokenizer.kind != "word":
+            if any(map(teaches_spelling, dictionaries)) and corpus.tokenizer.kind != "word":
                 model.info = replace(model.info, spells_names=True)
         on_main(_claim_folder, arguments, bool(saved), stack)
         model.network.to(device).train()

@@ -207,9 +207,12 @@ def test_a_full_stop_beside_a_closing_tag_is_written_once(model):
 
 
 @pytest.mark.parametrize("method", [{}, {"beam": 1}], ids=str)
-def test_an_element_that_held_words_is_not_left_empty(any_model, method):
-    lines = ["<b>The</b> farmer <i>really</i> sells <u>the</u> apples.", "Ali <b>does</b> <i>so</i> eat."]
-    assert not re.search(r"<.> ?</.>", " ".join(any_model.translate(lines, **method)))
+def test_an_element_that_held_words_is_not_left_empty(model, method, monkeypatch):
+    bias = model.network.output.bias
+    monkeypatch.setattr(bias, "data", bias.data.clone())
+    bias.data[[model.tokenizer.placeholder_ids[mark] for mark in CLOSINGS]] += 30  # it closes when it may
+    output = model.translate("The farmer sells <b>apples</b>.", **method)
+    assert re.search(r"<b>.*\S.*</b>", output)
 
 
 @pytest.mark.parametrize("verbatim", [True, False])

@@ -6,6 +6,7 @@ import random
 import pytest
 
 import seq2seq
+from seq2seq.training.augment import teaches_spelling
 
 LETTERS = dict(zip("bdklmnrstzaiu", "بدکلمنرستزایو", strict=True))
 WORDS = {"lentils": "دال", "mangoes": "آم", "rice": "چاول", "fish": "مچھلی"}
@@ -52,7 +53,14 @@ def test_names_that_were_never_seen_are_spelled_in_their_place(model, names):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("دال\tlentils\nآم\tmangoes\n", "swapped"), (None, "words.tsv"), ("", "words.tsv")]
+    ("text", "message"),
+    [
+        ("دال\tlentils\nآم\tmangoes\n", "swapped"),
+        (None, "words.tsv"),
+        ("", "words.tsv"),
+        (f"en\tur\nlentils\t\nmangoes\t\u200f\n{'long ' * 2000}\tدال\n", "no usable entry"),
+    ],
+    ids=["swapped", "missing", "empty", "unusable"],
 )
 def test_a_bad_dictionary_is_refused_before_anything_is_written(toy, tmp_path, text, message):
     if text is not None:
@@ -60,6 +68,25 @@ def test_a_bad_dictionary_is_refused_before_anything_is_written(toy, tmp_path, t
     with pytest.raises(seq2seq.UserError, match=message):
         seq2seq.train(**toy, dictionary=tmp_path / "words.tsv", steps=1, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_word_vocabulary_cannot_learn_new_words(toy, tmp_path):
+    (tmp_path / "words.tsv").write_text("lentils\tدال\nmangoes\tآم\n", encoding="utf-8")
+    with pytest.raises(seq2seq.UserError, match="--vocabulary word"):
+        seq2seq.train(**toy, vocabulary="word", dictionary=tmp_path / "words.tsv", out=tmp_path / "run")
+
+
+def test_neither_a_few_names_nor_german_nouns_teach_spelling(names):
+    assert teaches_spelling([(name, spelled(name)) for name in names])
+    assert not teaches_spelling([(name, spelled(name)) for name in names[:10]])
+    assert not teaches_spelling([(name.lower(), name) for name in names])
+
+
+def test_a_runs_files_hold_no_entry_of_the_dictionary(toy, tmp_path):
+    (tmp_path / "words.tsv").write_text("lentils\tمسور\nmangoes\tآم\n", encoding="utf-8")
+    seq2seq.train(**toy, dictionary=tmp_path / "words.tsv", steps=1, out=tmp_path / "run")
+    saved = b"".join(path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file())
+    assert b"lentils" not in saved and "مسور".encode() not in saved
 
 
 def test_a_language_model_takes_no_dictionary(toy_text, tmp_path):
