@@ -24,6 +24,7 @@ OnScores = Callable[[str, Scores], object]
 
 _COLDEST = 1e-20  # a lower temperature would overflow the scores
 _COST_OF_NOT_ENDING = 2.0
+_COST_OF_EMPTY_ELEMENT = 100.0  # not a ban, since a row may have no other choice
 
 
 def never_written(allow_unknown: bool) -> list[int]:
@@ -176,21 +177,23 @@ def require_placeholders(scores: Scores, rows: Rows, tokens: tuple[int, ...]) ->
     bits = 1 << torch.arange(len(tokens), device=scores.device)  # a set of placeholders is one integer
     written = ((rows.history[:, :, None] == columns).any(1) * bits).sum(1).tolist()
     last = rows.history[:, -1].tolist() if rows.position else [SOS] * len(written)
-    allowed, lacking, out_of_room = [0] * len(written), [], []
-    width = rows.width
+    width, allowed, too_soon = rows.width, [0] * len(written), [0] * len(written)
+    lacking, out_of_room = [], []
     for place, request in enumerate(rows.requests):
         for row in range(place * width, (place + 1) * width) if request.placeholders else ():
             following = _next_placeholders(request.placeholders, tokens, written[row])
             if not following:  # it has written all, or is not live and at a dead end
                 continue
             lacking.append(row)
-            must = len(request.placeholders) - written[row].bit_count() >= request.end - rows.position
-            if must:
+            if len(request.placeholders) - written[row].bit_count() >= request.end - rows.position:
                 out_of_room.append(row)
-            allowed[row] = sum(bit for bit, each in following if must or last[row] not in each.not_next_to)
+            for bit, each in following:
+                allowed[row] |= bit
+                too_soon[row] |= bit * (last[row] in each.not_next_to)
 
+    is_allowed, is_too_soon = bits.new_tensor([allowed, too_soon])[:, :, None] & bits != 0
     own = torch.logaddexp(scores[:, columns], scores[:, EOS, None] - _COST_OF_NOT_ENDING)
-    own.masked_fill_(bits.new_tensor(allowed)[:, None] & bits == 0, -math.inf)
+    own.sub_(_COST_OF_EMPTY_ELEMENT * is_too_soon).masked_fill_(~is_allowed, -math.inf)
     scores = scores.index_fill(0, bits.new_tensor(out_of_room), -math.inf)
     scores[:, EOS].index_fill_(0, bits.new_tensor(lacking), -math.inf)
     return scores.index_copy_(1, columns, own)

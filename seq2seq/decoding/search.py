@@ -34,7 +34,7 @@ class Placeholder(NamedTuple):
     inside: frozenset[int] = frozenset()
     """The opening tags of the elements that it lies in. A closing tag lies in its own."""
     not_next_to: frozenset[int] = frozenset()
-    """The tokens that it may not follow directly, so that an element is not left empty."""
+    """The tokens that it follows directly only if it must, so that an element is not left empty."""
 
 
 @dataclass(frozen=True)

@@ -216,7 +216,9 @@ def slots(pair: Pair, lexicon: Lexicon, copied: bool = False) -> list[Slot]:
                 continue
             start = target.find(translation)
             if _is_whole(target, start, end := start + len(translation)):
-                slot = Slot(Span(*match.span(), TERMS, word, word), Span(start, end, TERMS, translation))
+                slot = Slot(
+                    Span(match.start(), match.end(), TERMS, word, word), Span(start, end, TERMS, translation)
+                )
                 if not any(start < other.target.end and other.target.start < end for other in found):
                     found.append(slot)
                 break
