@@ -232,7 +232,7 @@ def test_two_processes_and_accumulation_each_equal_one_doubled_batch(toy, comman
     seq2seq.train(**options, batch_tokens=80, accumulate=2, out=tmp_path / "accumulated")
     process = two_processes(command, **options, batch_tokens=80, out=tmp_path / "shared")
     assert process.communicate(timeout=120)[0].count("Best in validation") == 1
-    assert step_of(tmp_path / "shared") % 2 == 1
+    assert step_of(tmp_path / "shared") == step_of(tmp_path / "doubled") > 2
     for name in ("accumulated", "shared"):
         assert_same_updates(tmp_path / name, tmp_path / "doubled")
 
