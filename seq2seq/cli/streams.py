@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, TYPE_CHECKING, Any
 
 from seq2seq.data.lines import read_stream
@@ -18,6 +19,9 @@ from seq2seq.files import replacing
 
 if TYPE_CHECKING:
     from seq2seq.inference.base import Output
+
+Result = Any
+"""What a line gave: its `outputs`, and any other fields, which only JSON shows."""
 
 _CHUNK_LINES, _CHUNK_CHARACTERS = 4096, 400_000
 _PAUSE = 0.02  # seconds of silence after which the lines that have come are answered
@@ -94,7 +98,23 @@ def write_outputs(
     file: IO[bytes],
     as_json: bool,
 ) -> None:
-    """Write each line's outputs in order. A terminal gets the tokens as they are chosen, where it can."""
+    """Write each line's outputs in order."""
+
+    def results_of(*arguments: Any, **how: Any) -> list[Result]:
+        return [SimpleNamespace(outputs=outputs) for outputs in outputs_of(*arguments, **how)]
+
+    for _ in written(lines, results_of, config, file, as_json):
+        pass
+
+
+def written(
+    lines: Iterable[list[str]],
+    results_of: Callable[..., list[Result]],
+    config: DecodingConfig,
+    file: IO[bytes],
+    as_json: bool,
+) -> Iterator[Result]:
+    """Write each line's result, then yield it. A terminal gets the tokens as they are chosen, if it can."""
 
     def write(text: str) -> None:
         file.write(text.encode(errors="replace"))
@@ -104,11 +124,16 @@ def write_outputs(
     for chunk in lines:
         if file.isatty() and config.streams and not as_json:
             for number, line in enumerate(chunk, done):
-                outputs_of([line], config, first_line=number, on_text=write)
+                results = results_of([line], config, first_line=number, on_text=write)
                 write("\n")
+                yield from results
         else:
-            results = zip(chunk, outputs_of(chunk, config, first_line=done), strict=True)
-            write("".join(_json(line, own) if as_json else _plain(own, config) for line, own in results))
+            results = results_of(chunk, config, first_line=done)
+            pairs = zip(chunk, results, strict=True)
+            write(
+                "".join(_json(line, own) if as_json else _plain(own.outputs, config) for line, own in pairs)
+            )
+            yield from results
         done += len(chunk)
 
 
@@ -117,8 +142,8 @@ def _plain(outputs: list["Output"], config: DecodingConfig) -> str:
     return "".join(output.text + "\n" for output in outputs) + "\n" * (config.outputs - len(outputs))
 
 
-def _json(line: str, outputs: list["Output"]) -> str:
-    return json_line({"input": line, "outputs": [record(output) for output in outputs]})
+def _json(line: str, result: Result) -> str:
+    return json_line({"input": line, **vars(result), "outputs": list(map(record, result.outputs))})
 
 
 def record(output: "Output") -> dict[str, Any]:

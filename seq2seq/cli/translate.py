@@ -1,6 +1,8 @@
 """The translate command, for lines of text and for documents."""
 
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -8,7 +10,7 @@ from typing import TYPE_CHECKING
 import tyro
 
 from seq2seq.cli.arguments import ModelOptions, parse, utf8
-from seq2seq.cli.streams import chunks, destination, standard_input, write_outputs
+from seq2seq.cli.streams import chunks, destination, standard_input, written
 from seq2seq.data.lines import one_line, read_lines
 from seq2seq.data.text import script_of
 from seq2seq.decoding.config import DecodingConfig
@@ -18,10 +20,10 @@ from seq2seq.errors import require, say
 
 if TYPE_CHECKING:
     from seq2seq.data.tokenizer import Tokenizer
-    from seq2seq.inference.base import Output
     from seq2seq.inference.translator import Translator
+    from seq2seq.inference.warnings import Checked
 
-_WARNINGS = 3  # lines that are warned of one by one, before only a count is kept
+_NAMED = 2  # lines that are named for each kind of warning, before only a count is kept
 
 
 @dataclass(frozen=True)
@@ -54,18 +56,22 @@ def main(arguments: list[str]) -> None:
         if document:  # a two-way model takes all of it one way
             model = model.direction_of(untagged(" ".join(document.texts)))
         from seq2seq.inference.glossary import Glossary
+        from seq2seq.inference.warnings import Checker
 
         glossary = Glossary(options.glossary, model.tokenizer, options.encoding) if options.glossary else None
         config = model.method(**options.decoding.given())
-        outputs_of = partial(
-            model.outputs, prefix=utf8(options.prefix), glossary=glossary, verbatim=options.verbatim
+        check = partial(
+            Checker(model), prefix=utf8(options.prefix), glossary=glossary, verbatim=options.verbatim
         )
         if document:
-            translations = _translate_texts(document.texts, model, outputs_of, config)
+            translations = _translate_texts(document.texts, model, check, config)
             file.write(document.filled(translations, model.tokenizer.target_lang or ""))
         else:
-            lines = _warn_of_unseen_words(_lines(options), model)
-            write_outputs(lines, outputs_of, config, file, options.json)
+            results = enumerate(written(_lines(options), check, config, file, options.json), 1)
+            is_typed = not options.input and bool(options.text or sys.stdin.isatty())
+            _report_warnings(
+                ((f"Line {n}", result) for n, result in results), "lines", model.info.note, is_typed
+            )
 
 
 def _lines(options: Translate) -> Iterable[list[str]]:
@@ -98,25 +104,27 @@ def _document(options: Translate) -> Document[bytes] | None:
 def _translate_texts(
     texts: list[str],
     model: "Translator",
-    outputs_of: Callable[..., list[list["Output"]]],
+    check: Callable[..., list["Checked"]],
     config: DecodingConfig,
 ) -> list[str]:
     """A translation for each of a document's texts. One that is in another script stays as it is."""
 
-    def best(lines: Iterable[list[str]]) -> list[str]:
-        found: list[str] = []
-        for chunk in lines:
-            found += [outputs[0].text for outputs in outputs_of(chunk, config, first_line=len(found))]
+    def checked(lines: Iterable[str]) -> list["Checked"]:
+        found: list[Checked] = []
+        for chunk in chunks(lines):
+            found += check(chunk, config, first_line=len(found))
         return found
 
     sources = [text for text in texts if _in_source_script(untagged(text), model.tokenizer)]
-    lines = _warn_of_unseen_words(chunks(sources), model, lambda _, text: repr(untagged(text)[:50]))
-    translations = dict(zip(sources, best(lines), strict=True))
+    results = dict(zip(sources, checked(sources), strict=True))
     # A model that spoils tags also leaves bits of them among its words, so it tries again with none.
-    if spoiled := [text for text, translation in translations.items() if not tags_fit(text, translation)]:
-        translations |= zip(spoiled, best(chunks(map(untagged, spoiled))), strict=True)
+    if spoiled := [text for text, result in results.items() if not tags_fit(text, result.outputs[0].text)]:
+        results |= zip(spoiled, checked(map(untagged, spoiled)), strict=True)
         say(f"In {len(spoiled):,} of {len(sources):,} texts, links and emphasis may be on the wrong words.")
-    return [translations.get(text, text) for text in texts]
+    _report_warnings(
+        ((repr(untagged(text)[:50]), results[text]) for text in sources), "texts", model.info.note
+    )
+    return [results[text].outputs[0].text if text in results else text for text in texts]
 
 
 def _in_source_script(text: str, tokenizer: "Tokenizer") -> bool:
@@ -126,21 +134,21 @@ def _in_source_script(text: str, tokenizer: "Tokenizer") -> bool:
     return not (in_target_script(text, tokenizer) or (source and not source.search(text)))
 
 
-def _warn_of_unseen_words(
-    lines: Iterable[list[str]],
-    model: "Translator",
-    name: Callable[[int, str], str] = lambda number, _: f"Line {number}",
-) -> Iterator[list[str]]:
-    """Pass the lines on, and warn of those that are mostly words which the model never saw."""
-    unfamiliar = total = 0
-    for chunk in lines:
-        for line in chunk:
-            total += 1
-            if model.direction_of(line).tokenizer.unseen_share(untagged(line)) > 0.5:
-                unfamiliar += 1
-                if unfamiliar <= _WARNINGS:
-                    warning = "is mostly words that this model never saw: expect a poor translation."
-                    say(f"{name(total, line)} {warning} {model.info.note}".strip())
-        yield chunk
-    if unfamiliar > _WARNINGS:
-        say(f"In all, {unfamiliar:,} of {total:,} lines were mostly words that this model never saw.")
+def _report_warnings(
+    results: Iterable[tuple[str, "Checked"]], unit: str, note: str, name_all: bool = False
+) -> None:
+    """Name the first few results with each kind of warning, as they come, and then count them all."""
+    from seq2seq.inference.warnings import MOSTLY_UNSEEN
+
+    counts: Counter[str] = Counter()
+    flagged = total = 0
+    for name, result in results:
+        kinds = [warning.partition(":")[0] for warning in result.warnings]
+        counts.update(kinds)
+        flagged, total = flagged + bool(kinds), total + 1
+        if any(name_all or counts[kind] <= _NAMED for kind in kinds):
+            unseen = f"is {MOSTLY_UNSEEN}: expect a poor translation. {note}".strip()
+            say(f"{name} {unseen}" if MOSTLY_UNSEEN in kinds else f"{name}: {'; '.join(result.warnings)}.")
+    if flagged and total > 1:
+        each = "; ".join(f"{kind} ({count:,})" for kind, count in counts.most_common())
+        say(f"Warnings on {flagged:,} of {total:,} {unit}: {each}.")

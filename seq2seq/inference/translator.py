@@ -247,6 +247,13 @@ class Translator(TextModel):
             )
         return self._scored(targets, ids)
 
+    def check(self, texts: str | Sequence[str], *, to: str | None = None, **options: Any) -> Any:
+        """Each text's `outputs`, with the `warnings` that say why to distrust the best, and its `risk`."""
+        from seq2seq.inference.warnings import Checker  # it imports this module
+
+        results = Checker(self)(as_list(texts), self.method(**options), to=to)
+        return results[0] if isinstance(texts, str) else results
+
     def plot_attention(self, text: str, *, to: str | None = None, **options: Any) -> "Image":
         """A picture of where each word of a sentence's translation looked. It has `save("map.png")`."""
         from seq2seq.inference.attention_map import plot_attention  # it imports this module, and fonts
