@@ -64,7 +64,7 @@ def main(arguments: list[str]) -> None:
             Checker(model), prefix=utf8(options.prefix), glossary=glossary, verbatim=options.verbatim
         )
         if document:
-            translations = _translate_texts(document.texts, model, check, config)
+            translations = _translate_texts(document.texts, model, check, config, options.verbatim)
             file.write(document.filled(translations, model.tokenizer.target_lang or ""))
         else:
             results = enumerate(written(_lines(options), check, config, file, options.json), 1)
@@ -106,20 +106,16 @@ def _translate_texts(
     model: "Translator",
     check: Callable[..., list["Checked"]],
     config: DecodingConfig,
+    verbatim: bool,
 ) -> list[str]:
     """A translation for each of a document's texts. One that is in another script stays as it is."""
-
-    def checked(lines: Iterable[str]) -> list["Checked"]:
-        found: list[Checked] = []
-        for chunk in chunks(lines):
-            found += check(chunk, config, first_line=len(found))
-        return found
-
     sources = [text for text in texts if _in_source_script(untagged(text), model.tokenizer)]
-    results = dict(zip(sources, checked(sources), strict=True))
-    # A model that spoils tags also leaves bits of them among its words, so it tries again with none.
+    found: list[Checked] = []
+    # Without placeholders a model would spoil the tags, so the document places them.
+    for chunk in chunks(sources if verbatim and model.info.verbatim else map(untagged, sources)):
+        found += check(chunk, config, first_line=len(found))
+    results = dict(zip(sources, found, strict=True))
     if spoiled := [text for text, result in results.items() if not tags_fit(text, result.outputs[0].text)]:
-        results |= zip(spoiled, checked(map(untagged, spoiled)), strict=True)
         say(f"In {len(spoiled):,} of {len(sources):,} texts, links and emphasis may be on the wrong words.")
     _report_warnings(
         ((repr(untagged(text)[:50]), results[text]) for text in sources), "texts", model.info.note

@@ -21,7 +21,6 @@ from seq2seq.errors import require
 from seq2seq.inference.base import Output, TextModel, pause
 from seq2seq.inference.placeholders import Masked
 from seq2seq.inference.translator import Sentence, Translator
-from seq2seq.inference.word_attention import words_of
 from seq2seq.tokens import SOS, TERMS
 
 _PRUNED_SHOWN = 3  # at each step of a tree
@@ -70,6 +69,14 @@ def _attention_weights(
     tokens = torch.tensor([SOS, *written], device=device)[:, None]
     _, _, weights = network.decoder.unroll(network.fed(tokens), state)
     return None if weights is None else weights[0].float().mean(0).cpu().numpy()
+
+
+def words_of(tokenizer: Tokenizer, ids: Sequence[int]) -> tuple[list[slice], list[str]]:
+    """Each word's tokens, and its text."""
+    starts = [i for i, token in enumerate(ids) if i == 0 or tokenizer.starts_word(token)]
+    spans = [slice(*bounds) for bounds in pairwise([*starts, len(ids)])]
+    words = tokenizer.decode(ids[span] for span in spans)
+    return [span for span, word in zip(spans, words, strict=True) if word], list(filter(None, words))
 
 
 def _source_words(tokenizer: Tokenizer, ids: Sequence[int]) -> tuple[list[slice], list[str]]:

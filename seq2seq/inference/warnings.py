@@ -14,9 +14,9 @@ from torch.nn import functional as F
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.inference.base import Output
+from seq2seq.inference.inspect import words_of
 from seq2seq.inference.spans import PLACEHOLDER
 from seq2seq.inference.translator import Sentence, Translator, joined
-from seq2seq.inference.word_attention import words_of
 
 MOSTLY_UNSEEN = "mostly words that this model never saw"
 _NEGATION_LOST = "a negation may be lost"
