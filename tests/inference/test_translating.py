@@ -101,8 +101,8 @@ def test_beam_search_mends_a_loop_and_leaves_sound_outputs_alone(translator_fold
     stuck = seq2seq.load(translator_folder, precision="float32")
     (word,) = stuck.tokenizer.encode_target(["ہے"])[0]
     stuck.members[0].network.output.bias.data[word] += 30
-    assert has_loop(stuck.translate("Ali eats fish.", no_repeat_ngram=0))
-    assert not has_loop(stuck.translate("Ali eats fish."))
+    assert has_loop(stuck.translate("Ali eats fish.", min_tokens=8, no_repeat_ngram=0))
+    assert not has_loop(stuck.translate("Ali eats fish.", min_tokens=8))
     assert has_loop(stuck.translate("eats fish eats fish eats fish eats fish", min_tokens=8))
     sources = [source for source, _ in toy_pairs]
     assert model.outputs(sources, model.method()) == model.outputs(sources, model.method(no_repeat_ngram=0))
