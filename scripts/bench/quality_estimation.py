@@ -67,10 +67,13 @@ def main() -> None:
         report("together", together)
 
     sample = [source for source, _, _ in together[:1000]]
-    for name, job in {"translating": model.outputs, "with warnings": Checker(model)}.items():
-        start = time.process_time()
-        job(sample, config)
-        print(f"{name}: {time.process_time() - start:.2f} CPU seconds for {len(sample):,} lines")
+    start = time.process_time()
+    translated = model.sentences(sample, config)
+    middle = time.process_time()
+    model.sentences = lambda *_: translated  # so that the checks are timed alone
+    Checker(model)(sample, config)
+    seconds = f"{middle - start:.2f} to translate, {time.process_time() - middle:.2f} to check"
+    print(f"CPU seconds for {len(sample):,} lines: {seconds}")
 
 
 if __name__ == "__main__":

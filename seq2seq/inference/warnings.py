@@ -113,7 +113,8 @@ class _Lexicon:
             for gone, size, word in sorted(words, reverse=True)
             if gone > _LOST * size and size > _SMALL_WORD
         ]
-        return share, [word.strip(_PUNCTUATION) for word in named]
+        negation = _NEGATIONS.get(self.tokenizer.source_lang or "")  # these have their own, surer test
+        return share, [word.strip(_PUNCTUATION) for word in named if not (negation and negation.match(word))]
 
 
 def _checked(line: list[Sentence], model: Translator, lexicon: _Lexicon) -> Checked:
@@ -134,7 +135,8 @@ def _checked(line: list[Sentence], model: Translator, lexicon: _Lexicon) -> Chec
         if negations := _lost_negations(text, sentence.outputs[0].text, model.tokenizer):
             found.setdefault(_NEGATION_LOST, []).extend(negations)
         if own_risk > _MAX_RISK or doubt > _MAX_DOUBT or shares[_SHORT] > _NOTABLE[_SHORT]:
-            unknown = [word.strip(_PUNCTUATION) for word in words if model.tokenizer.unseen_share(word)]
+            suspects = words if shares[_UNKNOWN] > _NOTABLE[_UNKNOWN] else []  # a test of each word is slow
+            unknown = [word.strip(_PUNCTUATION) for word in suspects if model.tokenizer.unseen_share(word)]
             about = {_UNTRANSLATED: untranslated, _UNKNOWN: unknown}
             notable = [
                 kind for kind, share in shares.items() if share > _NOTABLE[kind] and about.get(kind, True)
