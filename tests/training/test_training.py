@@ -35,7 +35,7 @@ def progress_of(folder):
     [
         {"cell": "gru", "encoder_layers": 2, "decoder_layers": 2},
         {"attention": False, "bidirectional": False, "vocabulary": "word", "steps": 400},
-        {"attention": False, "feedback": False, "cell": "gru"},
+        {"attention": False, "feedback": False, "cell": "gru", "steps": 300},
         {"vocabulary": "char", "precision": "auto", "steps": 300},
         {"optimizer": "adam", "tie_embeddings": False},
     ],
