@@ -1,5 +1,6 @@
 """Terms whose translations are fixed."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import regex
 from seq2seq.data.config import CorpusConfig
 from seq2seq.data.readers import Row, read_rows
 from seq2seq.data.tables import TableError
-from seq2seq.data.text import looks_swapped, script_of
+from seq2seq.data.text import looks_swapped, script_of, tidy
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.errors import UserError, require
 from seq2seq.inference.spans import PLACEHOLDER, Span
@@ -50,6 +51,14 @@ class Glossary:
                 spans.append(Span(left, right, TERMS, translation, label))
             start = end
         return spans
+
+    def is_kept(self, text: str, translation: str) -> bool:
+        """Whether a translation has each of a text's terms, as whole words and as often as the text."""
+        wanted = Counter(term.text for term in self.spans(tidy(text)))
+        written = f" {'  '.join(_WORD.findall(translation))} "
+        return all(
+            written.count(f" {'  '.join(_WORD.findall(term))} ") == count for term, count in wanted.items()
+        )
 
     def _translation(self, words: list[str]) -> str | None:
         """The term may be written in capitals, or with an English plural's ending."""

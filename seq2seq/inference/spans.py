@@ -52,7 +52,7 @@ _INTEGER_FIELD = regex.compile(r"%.*[difu]")
 _CAPITALISED = regex.compile(r"(?<![\w'’])[\p{Lu}\p{Lt}][\p{L}\p{M}]{2,30}+(?!\w|['’]t)")
 _LOWER_CASE_WORD, _IN_A_SENTENCE = regex.compile(r"\b\p{Ll}{2}"), regex.compile(r"(?r)[\w,] ")
 _MOST_WORDS_IN_A_NAME = 4
-_SCRAPS, _SCRAPS_INSIDE = 2.7, 3.0
+_SCRAPS, _SCRAPS_INSIDE = 2.7, 4.0
 """The letters for each piece under which a word is unknown; and the same where its capital marks it out."""
 
 _DECIMAL_POINT, _DECIMAL_COMMA = (
@@ -146,6 +146,12 @@ def name_spans(text: str, tokenizer: Tokenizer) -> list[Span]:
             name = text[start : word.end()]
             spans.append(Span(start, word.end(), TERMS, name, name))
     return spans
+
+
+def may_be_words(text: str, names: list[Span]) -> list[Span]:
+    """The names whose capital says nothing, as at the start of a sentence or in a title."""
+    has_lower_case = _LOWER_CASE_WORD.search(text)
+    return [name for name in names if not (has_lower_case and _IN_A_SENTENCE.match(text, 0, name.start))]
 
 
 @lru_cache(maxsize=2**12)

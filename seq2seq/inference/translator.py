@@ -1,11 +1,12 @@
 """Translates lines of any length: each is split into sentences, and their translations are joined again."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,7 +21,7 @@ from seq2seq.inference.base import OnText, Output, TextModel, as_list, shaped_li
 from seq2seq.inference.config import TRANSLATING
 from seq2seq.inference.glossary import Glossary, Terms
 from seq2seq.inference.placeholders import Masked, blanked, masked_sentences, without_bullet
-from seq2seq.inference.spans import PLACEHOLDER, Span, name_spans, verbatim_spans
+from seq2seq.inference.spans import PLACEHOLDER, Span, may_be_words, name_spans, verbatim_spans
 from seq2seq.tokens import EOS, REVERSE_TAG, UNK
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 MAX_SCORED_TOKENS = 4096
 """A pair is scored whole, and attention's memory grows with the product of its two lengths."""
+_SURE = math.log(0.15)  # label smoothing leaves little probability to a word of several pieces
 _BANNED_RUN = {"word": 3, "subword": 3, "char": 12}
 _WORD = regex.compile(r"\p{Han}|[^\W\d\p{Han}]+")
 
@@ -103,6 +105,35 @@ class Translator(TextModel):
         """Each text's parts with their translations. `first_line` numbers the texts, for their seeds."""
         self.direction_of("", to)
         prefix = PLACEHOLDER.sub("", prefix)
+        translated = partial(
+            self._sentences, config=config, prefix=prefix, first_line=first_line, verbatim=verbatim
+        )
+        if glossary and self.info.verbatim:
+            # The model writes a better sentence around a word than around a placeholder, so it tries first.
+            lines = translated(texts, glossary=None)
+            lacking = [
+                not all(glossary.is_kept(text, own.text) for own in joined(line))
+                for text, line in zip(texts, lines, strict=True)
+            ]
+            again = translated(
+                [text if lacks else "" for text, lacks in zip(texts, lacking, strict=True)], glossary=glossary
+            )
+            lines = [new if lacks else old for old, new, lacks in zip(lines, again, lacking, strict=True)]
+        else:
+            lines = translated(texts, glossary=glossary)
+        if on_text:
+            on_text(" ".join(joined(line)[0].text for line in lines))
+        return lines
+
+    def _sentences(
+        self,
+        texts: list[str],
+        config: DecodingConfig,
+        prefix: str,
+        glossary: Glossary | None,
+        first_line: int,
+        verbatim: bool,
+    ) -> list[list[Sentence]]:
         (forced,) = self.tokenizer.encode_target([prefix])
         lines = self._masked(texts, prefix, glossary, verbatim and self.info.verbatim)
         sources = iter(self.tokenizer.encode_normalised([part.source for line in lines for part in line]))
@@ -120,10 +151,7 @@ class Translator(TextModel):
                 sentences.append(Sentence(request, [], masked))
         self._translate(sentences, config)
         found = iter(sentences)
-        results = [list(islice(found, len(line))) for line in lines]
-        if on_text:
-            on_text(" ".join(joined(parts)[0].text for parts in results))
-        return results
+        return [list(islice(found, len(line))) for line in lines]
 
     def _masked(
         self, texts: list[str], prefix: str, glossary: Glossary | None, verbatim: bool
@@ -134,9 +162,15 @@ class Translator(TextModel):
         parted = [without_bullet(text) if verbatim else ("", tidy(text)) for text in texts]
         found = [self._spans(text, glossary, verbatim) for _, text in parted]
         spellings = self._spelled([name.text for _, names in found for name in names])
+        doubtful = [
+            set(may_be_words(text, names)) for (_, text), (_, names) in zip(parted, found, strict=True)
+        ]
+        known = self._known([name.text for names in doubtful for name in names])
         lines = []
-        for (bullet, text), (spans, names) in zip(parted, found, strict=True):
-            spans += [name._replace(text=spellings.get(name.text, name.text)) for name in names]
+        for (bullet, text), (spans, names), maybe in zip(parted, found, doubtful, strict=True):
+            for name in names:
+                translation = known.get(name.text) if name in maybe else None
+                spans.append(name._replace(text=translation or spellings.get(name.text, name.text)))
             line = list(
                 masked_sentences(text, _unwritten(spans, prefix), self.tokenizer, self.info.longest_source)
             )
@@ -174,8 +208,23 @@ class Translator(TextModel):
                 requests[name] = Request(2 * len(letters), min_tokens=1, source=letters)
         if not requests:
             return {}
-        found = self._search(list(requests.values()), self.method(), None, banned=self._foreign_tokens)
+        found = self._search(
+            list(requests.values()), self.method(no_repeat_ngram=4), None, banned=self._foreign_tokens
+        )
         return {name: best.text for name, (best,) in zip(requests, found, strict=True) if best.text}
+
+    def _known(self, words: list[str]) -> dict[str, str]:
+        """The translations of those words that a dictionary has taught the model, by its confidence."""
+        if not (words and self._spells_names):
+            return {}
+        words = list(dict.fromkeys(words))
+        requests = [
+            Request(2 * len(row) + 4, min_tokens=1, source=row) for row in self.tokenizer.encode_source(words)
+        ]
+        found = self._search(requests, self.method(beam=1), None, banned=self._foreign_tokens)
+        return {
+            word: best.text for word, (best,) in zip(words, found, strict=True) if sum(best.log_probs) > _SURE
+        }
 
     def _translate(self, sentences: list[Sentence], config: DecodingConfig) -> None:
         """Fill in each sentence's outputs. One with a known kind of fault is searched again, under a ban."""

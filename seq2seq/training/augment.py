@@ -240,7 +240,7 @@ def aligned_words(pairs: Sequence[Pair]) -> Lexicon:
     larger_total = counts.sum(1, keepdim=True).maximum(counts.sum(0))
     words, lexicon = [""] * (EOS + 1) + list(ids), defaultdict(list)
     for row, column in (counts > _LEAST_ALIGNED * (larger_total + 1)).nonzero().tolist():
-        if targets[column] > EOS:
+        if sources[row] > EOS and targets[column] > EOS:
             lexicon[words[sources[row]]].append(words[targets[column]])
     return lexicon
 

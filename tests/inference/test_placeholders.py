@@ -309,3 +309,11 @@ def test_it_can_be_turned_off(model):
 
 def test_numbers_are_compared_by_their_digits():
     assert values_in("1,500 ۱۵۰۰ 1.500 1،500 007") == {"1500", "7"}
+
+
+def test_a_translation_that_has_its_terms_already_is_left_as_it_is(model):
+    config, texts = model.method(), ["Ali eats rice.", "Ali eats fish."]
+    glossary = Glossary({"rice": "چاول", "fish": "ماہی"}, model.tokenizer)
+    kept, forced = model.outputs(texts, config, glossary=glossary)
+    assert kept[0].tokens == model.outputs(texts, config)[0][0].tokens
+    assert forced[0].text == "علی ماہی کھاتا ہے۔"

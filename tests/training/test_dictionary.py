@@ -43,7 +43,7 @@ def model(toy, names, tmp_path_factory):
 
 
 def test_a_word_that_only_the_dictionary_has_is_translated_alone_and_in_a_sentence(model):
-    assert model.translate(["lentils", "Mangoes"], verbatim=False) == ["دال", "آم"]
+    assert model.translate(["lentils", "Mangoes"]) == ["دال", "آم"]
     assert model.translate("The farmer sells lentils.") == "کسان دال بیچتا ہے۔"
 
 
