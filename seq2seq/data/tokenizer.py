@@ -25,6 +25,7 @@ SPECIAL_PIECES = {PAD: "<pad>", UNK: "<unk>", SOS: "<s>", EOS: "</s>"}
 
 _MODEL_FILE, _SETTINGS_FILE = "tokenizer.model", "tokenizer.json"
 _OWN_MAJORITY = 10  # a piece is one language's own if that language uses it so many times as often
+_WORTH_THREADS = 50  # texts; SentencePiece starts threads for any list
 _UNSEEN_PART = 0.3
 _FRAGMENT_BYTES = 2  # a Chinese, Thai or Hangul character has three
 # The byte tokens of control characters are free for placeholders, since normalised text has none.
@@ -158,8 +159,9 @@ class Tokenizer:
             _SPACE_AND_TAGS.sub(r"\1 ", text).translate(_TO_BYTES) if _PLACEHOLDER.search(text) else text
             for text in texts
         ]
-        ids = self._ids
-        return [[ids[original] for original in row] for row in self._processor.encode(texts)]
+        ids, encode = self._ids, self._processor.encode
+        originals = encode(texts) if len(texts) > _WORTH_THREADS else map(encode, texts)
+        return [[ids[original] for original in row] for row in originals]
 
     def encode_letters(self, texts: list[str]) -> list[list[int]]:
         """The ids of texts letter by letter, in which form a model learns to spell names."""
@@ -184,7 +186,8 @@ class Tokenizer:
     def unseen_share(self, text: str) -> float:
         """The share of a source text's words that are unlike the training sources', in any letter case."""
         words = bare_words(self.normalise_source(text).lower())
-        forms = [self.encode([*map(case, words)]) for case in (str.lower, str.capitalize)]
+        cases = [str.lower] if self.folds else [str.lower, str.capitalize]
+        forms = [self.encode([*map(case, words)]) for case in cases]
         spellings = (min(rows, key=len) for rows in zip(*forms, strict=True))
         return sum(map(self._is_unseen, spellings)) / max(len(words), 1)
 

@@ -166,12 +166,18 @@ class TextModel:
         rows = _GPU_ROWS if self.device.type == "cuda" else _CPU_ROWS
         rows = min(rows, rows * _SCORES_PER_ROW // self.tokenizer.output_size)
         lengths = [len(request.source) + len(request.prefix) for request in requests]
-        order, start = sorted(range(len(requests)), key=lambda i: -lengths[i]), 0
-        while start < len(order):
-            by_length = rows * _SOURCE_TOKENS_PER_ROW // (lengths[order[start]] + 1)
-            count = max(1, min(rows // config.width, by_length))
-            yield order[start : start + count]
-            start += count
+        # Masking for placeholders slows a whole batch, so where there are several they get their own.
+        is_apart = [
+            len(requests) * config.width > rows and bool(request.placeholders) for request in requests
+        ]
+        for kind in set(is_apart):
+            order = sorted((i for i, own in enumerate(is_apart) if own == kind), key=lambda i: -lengths[i])
+            start = 0
+            while start < len(order):
+                by_length = rows * _SOURCE_TOKENS_PER_ROW // (lengths[order[start]] + 1)
+                count = max(1, min(rows // config.width, by_length))
+                yield order[start : start + count]
+                start += count
 
     def _stepper(self, requests: list[Request], config: DecodingConfig) -> Stepper:
         source = (
