@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import seq2seq
+from seq2seq.kernels.device import decoding_precision
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -114,3 +115,12 @@ def device(request):
     torch.backends.cudnn.allow_tf32 = False
     torch.manual_seed(0)
     return torch.device(request.param)
+
+
+@pytest.fixture
+def exact_int8():
+    """Held to AVX2 on a newer CPU, oneDNN's int8 products saturate. Decoding then chooses float32."""
+    full = torch.full((32, 64), 127, dtype=torch.int8)
+    if not (torch._int_mm(full, full.t().contiguous()) == 64 * 127**2).all():
+        assert decoding_precision("auto", torch.device("cpu")) == "float32"
+        pytest.skip("int8 products saturate here")

@@ -129,6 +129,7 @@ def test_fused_loss_equals_cross_entropy_and_honours_its_incoming_gradient(
     )
 
 
+@pytest.mark.usefixtures("exact_int8")
 def test_int8_layer_is_near_the_float_one_and_each_row_stands_alone():
     torch.manual_seed(0)
     layer, x = nn.Linear(64, 48), torch.randn(9, 64) * torch.logspace(-2, 2, 9)[:, None]
