@@ -1,6 +1,5 @@
 """LibreTranslate's routes, in the shapes that its clients expect."""
 
-import asyncio
 from typing import Any, Literal, NotRequired, TypeVar
 
 from fastapi import APIRouter, Request
@@ -12,6 +11,7 @@ from seq2seq.data.tokenizer import in_target_script
 from seq2seq.documents.document import Document, untagged
 from seq2seq.documents.html import translate_html
 from seq2seq.errors import require
+from seq2seq.inference.base import pause
 from seq2seq.inference.translator import Translator, joined
 from seq2seq.server.service import (
     AUTO,
@@ -25,6 +25,8 @@ from seq2seq.server.service import (
 )
 
 B = TypeVar("B", bound=BaseModel)
+
+_FEW_TEXTS = 20
 
 router = APIRouter(tags=["LibreTranslate"])
 
@@ -130,13 +132,13 @@ async def _translations(
     return {text: [output.text for output in joined(line)] for text, line in zip(texts, found, strict=True)}
 
 
-async def _versions(document: Document[str], table: dict[str, list[str]]) -> list[str]:
+def _versions(document: Document[str], table: dict[str, list[str]]) -> list[str]:
     """A document's distinct translations, best first. The nth has each text's nth, or else its last."""
     choices = [table.get(text, [text]) for text in document.texts]
     versions = []
     for rank in range(max(map(len, choices), default=1)):
         versions.append(document.filled(each[min(rank, len(each) - 1)] for each in choices))
-        await asyncio.sleep(0)  # there may be thousands, and other requests must get in between
+        pause()
     return list(dict.fromkeys(versions))
 
 
@@ -153,7 +155,12 @@ async def translate(request: Request, service: Served) -> Translated:
     if not translator:
         translator = service.translator(" ".join(prose), body.source, body.target)
         table = await _translations(service, translator, texts, body)
-    versions = [await _versions(document, table) for document in documents]
+
+    def filled() -> list[list[str]]:
+        return [_versions(document, table) for document in documents]
+
+    # Long work here would keep Python's lock from the model's thread, so it takes turns on that thread.
+    versions = await service.worker.run(filled) if len(texts) > _FEW_TEXTS else filled()
 
     def shaped(values: list[Any]) -> Any:
         return values[0] if isinstance(body.q, str) else values
