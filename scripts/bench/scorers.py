@@ -1,4 +1,4 @@
-"""Time each scorer beside Transformers' own, in CPU time on one thread: python scripts/bench/scorers.py"""
+"""Time each logits processor beside Transformers' own, in CPU time on one thread."""
 
 import argparse
 import time
@@ -58,7 +58,7 @@ def main() -> None:
     vocabulary = parser.parse_args().vocabulary
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    print("| Scorer | Distribution | Rows | Ours, µs | Transformers, µs | Speed-up |")
+    print("| Processor | Distribution | Rows | Ours, µs | Transformers, µs | Speed-up |")
     print("|---|---|---|---|---|---|")
     for rows in (1, 256):
         history = torch.randint(EOS + 1, vocabulary, (rows, HISTORY))
