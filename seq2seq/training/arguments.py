@@ -30,7 +30,7 @@ from seq2seq.training.config import (
     read_config_file,
     without,
 )
-from seq2seq.training.distributed import on_main
+from seq2seq.training.distributed import elect_main, on_main
 from seq2seq.training.run_dir import RUN_FILE, RunFolder
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -112,6 +112,7 @@ def parse_arguments(preset_name: str | None, options: Mapping[str, Any]) -> Argu
         "or name your own files with --source and --target, --pairs or --text.",
     )
     name = preset_name or _corpus_name(given)
+    elect_main(RunFolder.last_written(launch, name))  # the machines need share no folder
     folder = on_main(_choose_folder, launch, name, "monolingual" in given)
     if folder.path == folder.out:  # there is nothing to replace, and what appears meanwhile is not ours
         launch = replace(launch, overwrite=False)

@@ -26,7 +26,7 @@ from seq2seq.model.config import ModelConfig
 from seq2seq.training import backtranslate, defaults, distributed, init
 from seq2seq.training.arguments import Arguments, parse_arguments, with_data_saved
 from seq2seq.training.augment import Augmenter, Pair, read_dictionaries, teaches_spelling
-from seq2seq.training.config import Options, RunConfig, merged
+from seq2seq.training.config import Options, RunConfig, merged, without
 from seq2seq.training.distributed import is_main, on_main
 from seq2seq.training.interruptions import CLOCK, pass_on
 from seq2seq.training.tensorboard import sum_by_module
@@ -61,6 +61,10 @@ def run_training(preset: str | None, options: Options, started: float) -> Traine
     """`started` is when the command began, by `CLOCK`. Returns the trainer, if this process wrote a run."""
     with distributed.process_group():
         arguments = parse_arguments(preset, options)
+        require(
+            arguments.launch.resume or not int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0)),
+            "torchrun's --max-restarts repeats this command, so give --resume, which also starts a new run.",
+        )
         has_stages = arguments.given.get("monolingual") and not on_main(lambda: arguments.resumes)
         trainer = (_train_in_stages if has_stages else _train)(arguments, started)
         if not (trainer and is_main()):
@@ -165,6 +169,7 @@ def set_up(arguments: Arguments, pretrained: SavedModel | None = None) -> Setup:
     )
     with _current(device):
         config = defaults.resolved(options, corpus.train, device, from_translator and bool(launch.init_from))
+    distributed.require_same(without(asdict(config.model) | asdict(config.training), "device", "threads"))
     dictionaries = read_dictionaries(config.corpus, corpus)
     if is_main():
         say(f"{corpus.report}\n{arguments.preset.note}".strip())
@@ -216,7 +221,7 @@ def open_trainer(setup: Setup, started: float) -> Iterator[Trainer]:
 
 def _fit(setup: Setup, started: float, command: Arguments) -> Trainer:
     """Train to the end, or save and pass on a signal. `command` is the user's, of which this is a stage."""
-    with open_trainer(setup, started) as trainer:
+    with distributed.heartbeat(), open_trainer(setup, started) as trainer:
         on_main(_introduce, trainer)
         try:
             stopped_by = 0 if trainer.progress.finished else trainer.run()

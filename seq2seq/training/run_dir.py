@@ -25,7 +25,7 @@ from seq2seq.checkpoint import (
     write_tensors,
 )
 from seq2seq.errors import UserError, say
-from seq2seq.files import DRAFT_SUFFIX, patiently, replacing, write_json
+from seq2seq.files import DRAFT_SUFFIX, patiently, replacing, user_path, write_json
 from seq2seq.training.config import CORPUS_LISTS, LaunchConfig, Options, normalised
 
 RUN_FILE = "run.json"
@@ -61,6 +61,12 @@ class RunFolder:
         ]
         runs = [run for run in runs if run.can_resume]
         return RunFolder(max(runs, key=lambda run: run.path.stat().st_mtime).out) if runs else None
+
+    @staticmethod
+    def last_written(launch: LaunchConfig, name: str | None) -> float:
+        """When this machine last wrote the run that --resume would take; 0 if it has none."""
+        folder = RunFolder(user_path(launch.out)) if launch.out else RunFolder.newest(name)
+        return folder.to_resume.path.stat().st_mtime if folder and folder.to_resume.can_resume else 0.0
 
     @property
     def replacement(self) -> "RunFolder":
