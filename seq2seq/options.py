@@ -36,6 +36,9 @@ def _check(option: Field[Any], value: Any) -> None:
         wanted = f"a {'whole ' if whole else ''}number {span}"
     elif bool in kinds:
         fits, wanted = isinstance(value, bool), "true or false"
+    elif option.type == tuple[float, ...]:
+        fits = all(isinstance(item, Real) and 1e-9 < float(item) < 1e9 for item in value)
+        wanted = "a list of positive numbers"
     elif get_origin(option.type) is tuple:
         fits, wanted = all(isinstance(item, str) for item in value), "a name or a list of names"
     else:

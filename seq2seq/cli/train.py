@@ -32,8 +32,9 @@ def main(arguments: list[str]) -> None:
     parsed = asdict(parse(Train, arguments))
     preset = parsed.pop("preset")
     # Only what was typed may override a preset, a config file or a resumed run.
-    typed = {name.removeprefix("no_") for name in typed_options(arguments)}
-    options = {name: value for group in parsed.values() for name, value in group.items() if name in typed}
+    typed = [name.removeprefix("no_") for name in typed_options(arguments)]
+    values = {name: value for group in parsed.values() for name, value in group.items()}
+    options = {name: values[name] for name in typed if name in values}
     for number in stop_signals():
         signal.signal(number, raise_stopped)
     try:

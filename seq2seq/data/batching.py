@@ -82,14 +82,14 @@ class SequenceFile:
 
     def write(self, batches: Iterable[list[list[int]]]) -> set[int]:
         """Write batches of sequences, and return the ids that occur in them."""
-        lengths, used = [np.zeros(1, np.int64)], set[int]()
+        lengths, used = [], set[int]()
         with self._ids.open("wb") as file:
             for rows in batches:
                 ids = np.fromiter(chain.from_iterable(rows), self._dtype)
                 file.write(ids.tobytes())
                 used.update(np.bincount(ids).nonzero()[0].tolist())
                 lengths.append(np.fromiter(map(len, rows), np.int64))
-        self._offsets.write_bytes(np.concatenate(lengths).cumsum().astype("<i8").tobytes())
+        self._write_offsets(lengths)
         return used
 
     def read(self) -> Sequences:
@@ -104,6 +104,16 @@ class SequenceFile:
         with self._ids.open("rb") as reader, self._ids.open("r+b") as writer:
             while len(block := np.fromfile(reader, self._dtype, count=1 << 22)):
                 writer.write(table[block].tobytes())
+
+    def rearrange(self, spans: Sequence[tuple[int, int]]) -> None:
+        """Replace the sequences by these spans of them, which may overlap."""
+        ids, offsets = np.fromfile(self._ids, self._dtype), np.fromfile(self._offsets, "<i8")
+        with self._ids.open("wb") as file:
+            file.writelines(ids[offsets[start] : offsets[end]].tobytes() for start, end in spans)
+        self._write_offsets([np.diff(offsets[start : end + 1]) for start, end in spans])
+
+    def _write_offsets(self, lengths: list[np.ndarray]) -> None:
+        self._offsets.write_bytes(np.concatenate([[0], *lengths]).cumsum().astype("<i8").tobytes())
 
 
 LONGEST_SPAN = 4096

@@ -25,12 +25,14 @@ _MOST_PER_LINE, _DRIFT, _ENOUGH = 0.5, 0.07, 6.0
 
 
 class Example(NamedTuple):
-    """A pair, normalised and as it was written."""
+    """A pair, normalised and as it was written, with the number of its file and its line."""
 
     source: str
     target: str
     raw_source: str
     raw_target: str
+    origin: int
+    line: int
 
 
 class Language(NamedTuple):
@@ -51,6 +53,8 @@ class Tally:
     """How many were dropped for each reason."""
     places: dict[str, list[list[int]]] = field(default_factory=dict)
     """The first few of them, as [number of the input, line]."""
+    examples: dict[str, str] = field(default_factory=dict)
+    """One of them, where the reason is a judgement."""
 
     def drop(self, reason: str, origin: int, line: int) -> None:
         self.dropped[reason] = self.dropped.get(reason, 0) + 1
@@ -68,6 +72,8 @@ class Tally:
                 for name, numbers in lines.items()
             )
             described.append(f"  dropped {count:,} {reason}: {where}{', ...' * (count > _EXAMPLES)}")
+            if reason in self.examples:
+                described.append(f"    such as: {self.examples[reason]}")
         return described
 
 
@@ -88,6 +94,11 @@ class Report:
     columns: list[str] = field(default_factory=list)
     """For each input that is a table, which columns were read."""
     notes: list[str] = field(default_factory=list)
+    real: int = 0
+    """The real examples of an epoch, repeats included."""
+    mixture: list[list[float]] = field(default_factory=list)
+    """For each of several inputs: its examples, their uses in an epoch, and its share of the text."""
+    mixed_names: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         origin = f"{self.valid.read:,} read" if self.valid.read else "held out from the training text"
@@ -97,6 +108,11 @@ class Report:
                 *(f"{name}: {read}" for name, read in zip(self.names, self.columns, strict=True) if read),
                 f"Training: {self.train.used:,} {self.unit} ({self.train.read:,} read)",
                 *self.train.describe_drops(self.names),
+                *(
+                    f"  {share:.0%} of the text from {name}: {count:,.0f} {self.unit}"
+                    + f", each {uses:.3g} times an epoch" * (uses > 1)
+                    for name, (count, uses, share) in zip(self.mixed_names, self.mixture, strict=False)
+                ),
                 *[synthetic] * bool(self.synthetic.read),
                 *self.synthetic.describe_drops(self.names),
                 f"Validation: {self.valid.used:,} {self.unit} ({origin}), {self.overlap:,} also in training",
@@ -190,8 +206,7 @@ def clean(
                 lost += reason != "duplicate" and bool(source or target)
             else:
                 kept += 1
-                report.target_characters += len(target) * (corpus.split == "train")
-                yield Example(source, target, raw_source, raw_target)
+                yield Example(source, target, raw_source, raw_target, corpus.origin, line)
         for reason, lines in corpus.left_out.items():
             tally.read += len(lines)
             for line in lines:

@@ -37,6 +37,10 @@ class CorpusConfig:
     """UTF-8 files of machine-made sources, such as --monolingual leaves. Their pairs are tagged."""
     synthetic_target: tuple[str, ...] = ()
     """The real sentences that those were made from, line by line."""
+    weights: tuple[float, ...] = ()
+    """Each training input's share of the text, in the order given, such as 3 1."""
+    balance: bool = True
+    """With no --weights, repeat an input that is much smaller than the largest, up to 8 times an epoch."""
     both_directions: bool = False
     """Train one model to translate from the target language too."""
     source_lang: str | None = None
@@ -59,8 +63,10 @@ class CorpusConfig:
     """The encoding of the --target and --valid-target files, where it differs from --encoding."""
     max_characters: int = number(1000, 1, 20_000)
     """A pair with a longer side is dropped. A language model's lines are never dropped."""
+    filter_noise: bool = True
+    """Drop the pairs that are mismatched, copied, cut short, in another language or repeated too often."""
     trust_corpus: bool = False
-    """Keep duplicate, lopsided and wrong-script pairs, and go on if the sides look swapped or misaligned."""
+    """Keep duplicate, lopsided and noisy pairs, and go on if the sides look swapped or misaligned."""
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -72,6 +78,11 @@ class CorpusConfig:
                 f"{flag(sources)} names {counts[0]} file(s) and {flag(targets)} names {counts[1]}. "
                 "Give one target file for each source file, in the same order.",
             )
+        inputs = len(self.source + self.pairs + self.text + self.dataset)
+        require(
+            len(self.weights) in (0, inputs),
+            f"--weights has {len(self.weights)} number(s) for {inputs} training input(s). Give one for each.",
+        )
         require(
             not (self.both_directions and (self.monolingual or self.synthetic_source)),
             "Back-translated pairs serve one direction. Leave out --both-directions, or else "

@@ -1,13 +1,10 @@
 """Prepares a corpus: read, clean, split, learn a vocabulary and encode. The token ids are cached on disk."""
 
 import hashlib
-import heapq
 import json
 import math
 import os
 import shutil
-import zlib
-from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -20,14 +17,15 @@ from platformdirs import user_cache_dir
 from seq2seq.data.batching import Examples, SequenceFile
 from seq2seq.data.clean import Example, Language, Report, Tally, clean, find_languages
 from seq2seq.data.config import CorpusConfig, VocabularyConfig
+from seq2seq.data.mixing import Span, mixed
 from seq2seq.data.readers import Corpus, Input, file_digest, list_inputs, open_inputs
+from seq2seq.data.split import FEWEST_TO_FILTER, TrainingText, drop_noise, drop_repeats, hold_out
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.data.vocabulary import SAMPLE_CHARACTERS, learn_vocabulary
 from seq2seq.errors import UserError, require
 from seq2seq.files import replacing, user_path, write_json
 from seq2seq.tokens import REVERSE_TAG, SYNTHETIC_TAG
 
-_HELD_OUT_SHARE, _MAX_HELD_OUT = 0.05, 1000
 _SYNTHETIC_PER_REAL = 2  # the real pairs are repeated until the synthetic have at most this times their text
 _BATCH_CHARACTERS = 500_000
 _SUMMARY_FILE = "summary.json"
@@ -53,8 +51,8 @@ class PreparedCorpus:
 
     @property
     def real(self) -> Examples:
-        """The training examples as the user gave them: once each, and none reversed or synthetic."""
-        return self.train.first(self.report.train.used)
+        """The training examples as they are mixed, but none reversed or synthetic."""
+        return self.train.first(self.report.real)
 
 
 def prepare(
@@ -64,6 +62,7 @@ def prepare(
     inputs = list_inputs(corpus)
     # The options that are tuples name the inputs, which count by their contents instead.
     options = {name: value for name, value in asdict(corpus).items() if not isinstance(value, tuple)}
+    options["weights"] = corpus.weights
     text = [_CODE, REVERSE_TAG, SYNTHETIC_TAG, options, [given.signature() for given in inputs]]
 
     def key_with(tokenizer: Tokenizer) -> str:
@@ -99,7 +98,12 @@ def _build(
     report = Report([c.name for c in corpora], _unit(corpora, config), columns=[c.columns for c in corpora])
     sides = ("source", "target") if report.unit == "pairs" else ("target",)
     languages = find_languages(corpora, config, tokenizer)
-    train, parts, valid = _read(corpora, config, languages, report, scratch)
+    train, valid = _read(corpora, config, languages, report, scratch)
+    held_out = {side for example in valid for side in example[:2]}
+    made = clean([c for c in corpora if c.split == "synthetic"], config, languages, report, held_out)
+    synthetic = TrainingText(scratch / "synthetic.txt", made)
+    parts = [(train, ()), (train, REVERSE_TAG) if config.both_directions else (synthetic, SYNTHETIC_TAG)]
+    epoch = _epoch(train, synthetic, inputs, config, report)
 
     if tokenizer:
         _encode(parts, sides, tokenizer, folder / "train")
@@ -112,6 +116,8 @@ def _build(
         tokenizer, new_ids = draft.with_outputs(used, config.both_directions)
         for side in sides:
             SequenceFile(folder / f"train.{side}", tokenizer.size).renumber(new_ids)
+    for side in sides:
+        SequenceFile(folder / f"train.{side}", tokenizer.size).rearrange(epoch)
     _encode([([example[:2] for example in valid], ())], sides, tokenizer, folder / "valid")
     shutil.rmtree(scratch)
 
@@ -134,6 +140,7 @@ def _load(folder: Path, inputs: list[Input], given: Tokenizer | None) -> Prepare
     saved = summary.pop("report")
     tallies = {name: Tally(**saved[name]) for name in ("train", "valid", "synthetic")}
     report = Report(**saved | tallies | {"names": [each.name for each in inputs]})
+    report.mixed_names = list({each.number: each.given for each in inputs if each.split == "train"}.values())
 
     def examples(split: str) -> Examples:
         source, target = (SequenceFile(folder / f"{split}.{s}", tokenizer.size) for s in ("source", "target"))
@@ -162,38 +169,10 @@ def _unit(corpora: list[Corpus], config: CorpusConfig) -> str:
     return next(iter(units))
 
 
-class TrainingText:
-    """Normalised (source, target) pairs in a file, to be read as often as needed."""
-
-    def __init__(self, path: Path, by_target: bool = False) -> None:
-        """A pair is known by its source; and `by_target`, also by its target."""
-        self.path, self.by_target = path, by_target
-        self.count = self.characters = 0
-        self.held_out: set[str] = set()
-
-    def record(self, examples: Iterable[Example]) -> Iterator[Example]:
-        """Write the examples as they pass. Normalised text has no tabs or line ends to escape."""
-        with self.path.open("w", encoding="utf-8") as file:
-            for example in examples:
-                self.characters += file.write(f"{example.source}\t{example.target}\n")
-                self.count += 1
-                yield example
-
-    def __iter__(self) -> Iterator[tuple[str, str]]:
-        with self.path.open(encoding="utf-8") as file:
-            for line in file:
-                source, _, target = line[:-1].partition("\t")
-                if self.held_out.isdisjoint(self.keys(source, target)):
-                    yield source, target
-
-    def keys(self, source: str, target: str) -> tuple[str, ...]:
-        return (source, target) if self.by_target else (source or target,)
-
-
 def _read(
     corpora: list[Corpus], config: CorpusConfig, languages: list[Language], report: Report, scratch: Path
-) -> tuple[TrainingText, list[Tagged], list[Example]]:
-    """Clean the corpora. Returns the real training text, the parts of an epoch, and the validation set."""
+) -> tuple[TrainingText, list[Example]]:
+    """Clean the corpora. Returns the real training text and the validation set."""
     require(
         not config.both_directions or len({language.code for language in languages} - {None}) == 2,
         "--both-directions and --monolingual need two known languages. Give --source-lang and --target-lang.",
@@ -202,56 +181,42 @@ def _read(
     for side, language in zip(names, languages, strict=True):
         if side and language.code == "ur":
             report.notes.append(f"Urdu normalisation is on for the {side}, as {language.evidence} says Urdu")
-    real, given, made = ([c for c in corpora if c.split == s] for s in ("train", "valid", "synthetic"))
+    real, given = ([c for c in corpora if c.split == split] for split in ("train", "valid"))
     valid = list(clean(given, config, languages, report))
     if given and not valid:
         raise UserError(f"{given[0].name} has no text to validate on. Fill it or leave it out.")
-    train = TrainingText(scratch / "train.txt", by_target=config.both_directions)
-    valid = _split(clean(real, config, languages, report), train, valid, report)
+    train = TrainingText(scratch / "train.txt", clean(real, config, languages, report))
+    empty = f"No text is left to train on in {', '.join(report.names)}. Check the contents."
+    require(train.count, "\n".join([empty, *report.train.describe_drops(report.names)]))
+    if report.unit == "pairs" and config.filter_noise and not config.trust_corpus:
+        for drop in (drop_repeats, drop_noise):
+            if train.count >= FEWEST_TO_FILTER:
+                drop(train, report)
+    report.target_characters = int(train.lengths[train.kept, 1].sum())
+    valid = hold_out(train, valid, report, by_target=config.both_directions)
+    report.train.used, report.valid.used = train.count, len(valid)
+    return train, valid
+
+
+def _epoch(
+    train: TrainingText, synthetic: TrainingText, inputs: list[Input], config: CorpusConfig, report: Report
+) -> list[Span]:
+    """The examples of an epoch, among the real ones followed by the reversed or the synthetic ones."""
+    real, count = mixed(train, [each.number for each in inputs], config, report), train.count
+    report.real, report.synthetic.used = sum(end - start for start, end in real), synthetic.count
     if config.both_directions:
         report.notes.append("Both directions: each training pair is also used turned round")
-        return train, [(train, ()), (train, REVERSE_TAG)], valid
-
-    synthetic = TrainingText(scratch / "synthetic.txt")
-    held_out = {side for example in valid for side in example[:2]}
-    report.synthetic.used = sum(1 for _ in synthetic.record(clean(made, config, languages, report, held_out)))
-    repeats = math.ceil(synthetic.characters / (_SYNTHETIC_PER_REAL * train.characters)) or 1
+        return real + [(count + start, count + end) for start, end in real]
+    sizes = train.sizes[train.kept]
+    characters = sum(int(sizes[start:end].sum()) for start, end in real)
+    repeats = math.ceil(synthetic.characters / (_SYNTHETIC_PER_REAL * characters)) or 1
     if synthetic.count:
-        share = repeats * train.characters / (repeats * train.characters + synthetic.characters)
+        share = repeats * characters / (repeats * characters + synthetic.characters)
         often = f"{repeats} times" if repeats > 1 else "once"
         report.notes.append(
             f"Each real pair is used {often} an epoch, which makes {share:.0%} of the text real"
         )
-    return train, [*[(train, ())] * repeats, (synthetic, SYNTHETIC_TAG)], valid
-
-
-def _split(
-    examples: Iterable[Example], train: TrainingText, valid: list[Example], report: Report
-) -> list[Example]:
-    """Write the examples to `train`, and return the validation set, holding one out if `valid` is empty."""
-    recorded = train.record(examples)
-    if report.unit == "pairs":  # a checksum's order is as good as random, and the same on every run
-        candidates = heapq.nlargest(_MAX_HELD_OUT, recorded, key=lambda e: zlib.crc32(e.source.encode()))
-    else:  # the end of the text, so that a document's lines stay together
-        candidates = list(deque(recorded, _MAX_HELD_OUT))
-    empty = f"No text is left to train on in {', '.join(report.names)}. Check the contents."
-    require(train.count, "\n".join([empty, *report.train.describe_drops(report.names)]))
-
-    holding_out = not valid
-    valid = valid or candidates[-max(1, round(train.count * _HELD_OUT_SHARE)) :]
-    wanted = {key for example in valid for key in train.keys(*example[:2])}
-    copies = Counter(keys for pair in train if not wanted.isdisjoint(keys := train.keys(*pair)))
-    # A text that only repeats a few lines would lose them all. It is left whole, and the overlap is reported.
-    if holding_out and copies.total() <= train.count / 2:
-        train.held_out = wanted
-        train.count -= copies.total()
-        if repeats := copies.total() - len(valid):
-            report.notes.append(f"{repeats:,} more {report.unit} were left out as repeats of held-out ones")
-    else:
-        copied = {key for keys in copies for key in keys}
-        report.overlap = sum(not copied.isdisjoint(train.keys(*example[:2])) for example in valid)
-    report.train.used, report.valid.used = train.count, len(valid)
-    return valid
+    return [*real * repeats, (count, count + synthetic.count)]
 
 
 def _encode(parts: Sequence[Tagged], sides: tuple[str, ...], tokenizer: Tokenizer, stem: Path) -> set[int]:

@@ -46,22 +46,31 @@ class Input(NamedTuple):
     """How many columns will do: two for pairs, one for text, or either."""
     languages: tuple[str | None, ...] = ()
     """The source and target that the config name of its data set gives."""
+    given: str = ""
+    """What the user named: this file, or its folder or data set."""
+    number: int = 0
+    """The place of that among the training inputs."""
 
     def signature(self) -> object:
         """All that decides what is read from it: the contents and the suffixes, but not the place."""
-        return self.split, self.counts, self.languages, [(suffix_of(p), file_digest(p)) for p in self.paths]
+        files = [(suffix_of(path), file_digest(path)) for path in self.paths]
+        return self.split, self.counts, self.languages, self.number, files
 
 
 def list_inputs(config: CorpusConfig) -> list[Input]:
-    inputs = []
+    named: list[tuple[str, list[Input]]] = []
     for split, prefix in (("train", ""), ("valid", "valid_"), ("synthetic", "synthetic_")):
         sources, targets, tables, texts = (
             getattr(config, prefix + option, ()) for option in ("source", "target", "pairs", "text")
         )
-        inputs += [Input(split, " + ".join(paths), paths) for paths in zip(sources, targets, strict=True)]
-        inputs += [Input(split, path, (path,)) for path in tables]
-        inputs += [Input(split, path, (path,), (1,)) for name in texts for path in text_files(name)]
-    inputs += [given for name in config.dataset for given in _dataset_inputs(name, config)]
+        for paths in (*zip(sources, targets, strict=True), *zip(tables)):
+            named.append((name := " + ".join(paths), [Input(split, name, paths)]))
+        named += [(name, [Input(split, path, (path,), (1,)) for path in text_files(name)]) for name in texts]
+    named += [(name, list(_dataset_inputs(name, config))) for name in config.dataset]
+    inputs, number = [], -1
+    for name, files in named:
+        number += any(file.split == "train" for file in files)
+        inputs += [file._replace(given=name, number=number) for file in files]
     require(
         any(given.split == "train" for given in inputs),
         "There is nothing to train on. Give --source and --target, --pairs, --text or --dataset.",

@@ -98,7 +98,7 @@ class Arguments:
 def parse_arguments(preset_name: str | None, options: Mapping[str, Any]) -> Arguments:
     flags = normalised(options)
     typed = merged(read_config_file(str(flags["config"])) if "config" in flags else {}, flags)
-    given, classes = import_classes(typed)
+    given, classes = import_classes(_with_weights_sorted(typed))
     class_files = {name: typed[name] if isinstance(typed[name], str) else given[name] for name in classes}
     launch = LaunchConfig(**own_options(LaunchConfig, given))
     given = without(given, *vars(launch))
@@ -129,6 +129,15 @@ def parse_arguments(preset_name: str | None, options: Mapping[str, Any]) -> Argu
     preset = PRESETS[preset_name] if preset_name else Preset({}, {})
     arguments = Arguments(preset.corpus | given, preset, launch, folder, classes, class_files)
     return _resumed(arguments, *on_main(folder.load_record)) if has_record else arguments
+
+
+def _with_weights_sorted(options: Options) -> Options:
+    """Weights are given in the order in which the inputs were typed, and kept in the order of the options."""
+    kinds = [name for name in options if name in TRAINING_LISTS and name != "target" for _ in options[name]]
+    if len(options.get("weights", ())) != len(kinds) or not kinds:
+        return options
+    weighted = sorted(zip(kinds, options["weights"], strict=True), key=lambda w: TRAINING_LISTS.index(w[0]))
+    return options | {"weights": tuple(weight for _, weight in weighted)}
 
 
 def _resumed(arguments: Arguments, saved: Options, data: dict[str, Any]) -> Arguments:

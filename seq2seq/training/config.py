@@ -124,7 +124,7 @@ class RunConfig:
 
 
 _PARTS = CorpusConfig, VocabularyConfig, ModelConfig, TrainingConfig
-CORPUS_LISTS = [option.name for option in fields(CorpusConfig) if option.default == ()]
+CORPUS_LISTS = [option.name for option in fields(CorpusConfig) if option.type == tuple[str, ...]]
 VALID_LISTS = [name for name in CORPUS_LISTS if name.startswith("valid_")]
 TRAINING_LISTS = [
     name
@@ -142,7 +142,7 @@ def normalised(options: Mapping[str, Any]) -> Options:
 
     tidy = {name.replace("-", "_"): plain(value) for name, value in options.items() if value is not None}
     refuse_unknown(tidy, *_PARTS, LaunchConfig)
-    for name in tidy.keys() & set(CORPUS_LISTS):
+    for name in tidy.keys() & {*CORPUS_LISTS, "weights"}:
         tidy[name] = tuple(map(plain, tidy[name])) if isinstance(tidy[name], list | tuple) else (tidy[name],)
     return tidy | {name: str(value) for name, value in tidy.items() if name.endswith("_column")}
 
@@ -153,8 +153,14 @@ def merged(*layers: Options) -> Options:
     for layer in layers:
         groups = BUDGETS, TRAINING_LISTS, VALID_LISTS
         stale = {name for group in groups if layer.keys() & set(group) for name in group}
+        if layer.keys() & set(TRAINING_LISTS) and _inputs(layer) != _inputs(options) > 0:
+            stale.add("weights")
         options = without(options, *stale) | layer
     return options
+
+
+def _inputs(options: Options) -> int:
+    return sum(len(options.get(name, ())) for name in TRAINING_LISTS if name != "target")
 
 
 def without(options: Options, *names: str) -> Options:

@@ -38,6 +38,8 @@ _FIXED_OPTIONS = [
     *("seed", "batch_tokens", "accumulate", "optimizer", "both_directions"),
 ]
 """A resumed run keeps these: the weights, the optimiser's state or the batches' order depend on them."""
+_BEFORE_THESE_OPTIONS = {"filter_noise": False, "balance": False}
+"""How the corpus was prepared for a run whose record lacks them."""
 
 _quoted = subprocess.list2cmdline if os.name == "nt" else shlex.join
 
@@ -139,7 +141,8 @@ def set_up(arguments: Arguments, pretrained: SavedModel | None = None) -> Setup:
     tokenizer: Tokenizer | None
     if saved:
         tokenizer = on_main(Tokenizer.load, folder.path)
-        inherited = saved | asdict(on_main(ModelInfo.load, folder.path).model)  # the info gets migrated
+        shape = asdict(on_main(ModelInfo.load, folder.path).model)  # the info gets migrated
+        inherited = _BEFORE_THESE_OPTIONS | saved | shape
         _refuse_changed(arguments.given, inherited, _FIXED_OPTIONS, f"The run in {folder.path}")
     else:
         if launch.init_from and not pretrained:
