@@ -3,102 +3,32 @@
 import copy
 import json
 import zlib
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from seq2seq.data.batching import Batches, BatchPlan
 from seq2seq.data.tokenizer import Tokenizer
-from seq2seq.errors import UserError, require, say
-from seq2seq.files import replacing, write_json
-from seq2seq.model.config import ModelConfig
+from seq2seq.errors import require
+from seq2seq.files import replacing
+from seq2seq.info import WEIGHTS_FILE, ModelInfo, damaged
+from seq2seq.kernels.device import using_threads
 from seq2seq.model.custom import Classes
-from seq2seq.model.seq2seq import Seq2Seq
-from seq2seq.options import check_fields, number
+from seq2seq.model.seq2seq import BoundNetwork, Carried, Seq2Seq
+from seq2seq.stepper import OnNumpy, Stepper
 
-FORMAT = 3
-INFO_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 HISTORY_FILE = "run-history.json"
-CHECKPOINTS = Path("checkpoints")
 REPLACEMENT, READY_FILE = "replacement.partial", ".ready"
 """The subfolder in which --overwrite trains, and the mark that its run is moving into the old one's place."""
-
-
-Kind = Literal["translator", "language model"]
-
-
-@dataclass(frozen=True)
-class ModelInfo:
-    kind: Kind
-    model: ModelConfig
-    length_ratio: float = number(1.0, 0.0, 1e6, above=True)
-    """Target tokens for each source token in training."""
-    longest_source: int = number(1, 1, 10**6)
-    """In tokens. A longer sentence is translated in parts."""
-    note: str = ""
-    """What a user should know of the training text."""
-    both_directions: bool = False
-    longest_target: int = number(1, 1, 10**6)
-    """The reverse direction's `longest_source`."""
-    pace: float | None = number(None, 0.0, 1e6, above=True)
-    """The length ratio that the network's attention assumes, where that is not `length_ratio`."""
-    verbatim: bool = True
-    """Whether it is trained with placeholders. A model whose task is to change numbers or names is not."""
-    spells_names: bool = False
-    """Whether a dictionary has taught it to write names letter by letter."""
-
-    def __post_init__(self) -> None:
-        check_fields(self)
-
-    def reversed(self) -> "ModelInfo":
-        """A two-way model's info as the reverse direction sees it."""
-        source, target = self.longest_target, self.longest_source
-        return replace(self, length_ratio=1 / self.length_ratio, longest_source=source, longest_target=target)
-
-    def save(self, folder: Path) -> None:
-        write_json(folder / INFO_FILE, {"format": FORMAT, **asdict(self)})
-
-    @staticmethod
-    def load(folder: Path) -> "ModelInfo":
-        path = folder / INFO_FILE
-        require(path.is_file(), f"{folder} is not a model folder: it has no {INFO_FILE}. Check the path.")
-        try:
-            saved = json.loads(path.read_bytes())
-            if (version := saved.pop("format")) <= FORMAT:
-                if version == 1 and saved["kind"] == "translator":
-                    saved["model"]["coverage"] = False  # what else format 2 added is off by default
-                if version < 3:
-                    saved["verbatim"] = False  # it has not learned placeholders
-                return ModelInfo(**saved | {"model": ModelConfig(**saved["model"])})
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
-            raise damaged(path) from None
-        raise UserError(
-            f"{folder} is in format {version}, and this version reads up to {FORMAT}. Upgrade rnn-seq2seq."
-        )
-
-
-def damaged(path: Path) -> UserError:
-    return UserError(f"{path} is damaged. Copy it again. A run's weights also come back by --resume.")
-
-
-def newest_model(kind: Kind) -> Path:
-    """The last trained model of this kind under checkpoints/."""
-    trained = sorted(CHECKPOINTS.glob(f"*/{WEIGHTS_FILE}"), key=lambda path: -path.stat().st_mtime)
-    for weights in trained:
-        try:
-            if ModelInfo.load(weights.parent).kind == kind:
-                return weights.parent
-        except UserError as error:
-            say(f"Passing over {weights.parent}: {error}")
-    preset = "starter" if kind == "translator" else "starter-lm"
-    raise UserError(
-        f"There is no {kind} under {CHECKPOINTS}/. Name one with --model, or run: seq2seq train {preset}"
-    )
 
 
 @dataclass
@@ -144,6 +74,34 @@ class SavedModel:
     @cached_property
     def in_int8(self) -> Seq2Seq:
         return copy.deepcopy(self.network).quantised()
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.embedding.weight.device
+
+    @property
+    def embeddings(self) -> np.ndarray:
+        return self.network.embedding.weight.detach().float().cpu().numpy()
+
+    def shape(self) -> list[str]:
+        network, attention = self.network, self.network.decoder.attention
+        attends = [type(attention).__name__ if attention else "no attention"] if network.encoder else []
+        return [network.cell.__name__, *attends, f"{sum(map(torch.numel, network.parameters())):,} weights"]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with torch.inference_mode(), using_threads(self.threads):
+            yield
+
+    def bind(self, source: np.ndarray | None, rows: int, precision: str) -> Stepper:
+        tensor = None if source is None else torch.as_tensor(source, device=self.device)
+        stepper = BoundNetwork(self.in_int8 if precision == "int8" else self.network, tensor, rows)
+        return OnNumpy(stepper) if self.device.type == "cpu" else stepper
+
+    def log_probs(self, batches: Batches, plan: BatchPlan, carried: Carried) -> tuple[np.ndarray, Carried]:
+        batch = batches.build(plan).to(self.device)
+        log_probs, carried = self.network.log_probs(batch, carried)
+        return log_probs.cpu().numpy(), carried
 
 
 def read_history(folder: Path) -> list[dict[str, float]]:

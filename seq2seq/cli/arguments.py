@@ -18,7 +18,7 @@ from seq2seq.files import user_path
 from seq2seq.inference.config import RuntimeConfig
 
 if TYPE_CHECKING:
-    from seq2seq.checkpoint import Kind
+    from seq2seq.info import Kind
 
 T = TypeVar("T")
 
@@ -76,8 +76,8 @@ class ModelOptions:
     def load(self, kind: "Kind") -> Any:
         """Load the model, or by default the newest of this kind, and say which it is."""
         with quick_imports():
-            from seq2seq.checkpoint import ModelInfo, newest_model
             from seq2seq.inference.loading import load
+            from seq2seq.info import ModelInfo, newest_model
         tune_process(self.runtime.threads)
         folders = [user_path(folder) for folder in self.model] or [newest_model(kind)]
         info = ModelInfo.load(folders[0])

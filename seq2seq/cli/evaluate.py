@@ -140,8 +140,8 @@ def _translate(
     else:
         scores = metrics.translation_scores(model, sources, targets, translations[0])
     if options.report:
-        from seq2seq.checkpoint import newest_model
         from seq2seq.evaluation.report import Example, report_page
+        from seq2seq.info import newest_model
 
         examples = list(map(Example, numbers, sources, targets, zip(*translations, strict=True)))
         names = [

@@ -38,8 +38,8 @@ def main(arguments: list[str]) -> None:
         'From git, run: pip install "rnn-seq2seq[serve] @ git+URL".',
     )
     with quick_imports():
-        from seq2seq.checkpoint import ModelInfo
         from seq2seq.inference.loading import load
+        from seq2seq.info import ModelInfo
         from seq2seq.server.app import Listener
         from seq2seq.server.worker import MODEL_THREAD
     tune_process(options.runtime.threads)
@@ -66,7 +66,7 @@ def _unique_name(folder: Path, taken: Container[str]) -> str:
 
 
 def _newest_of_each_kind() -> list[Path]:
-    from seq2seq.checkpoint import CHECKPOINTS, Kind, newest_model
+    from seq2seq.info import CHECKPOINTS, Kind, newest_model
 
     folders = []
     for kind in get_args(Kind):

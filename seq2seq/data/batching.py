@@ -221,9 +221,13 @@ def in_memory(rows: Sequence[Sequence[int] | np.ndarray]) -> Sequences:
     return Sequences(np.fromiter(chain.from_iterable(rows), np.int64), np.cumsum([0, *map(len, rows)]))
 
 
+def padded(rows: Sequence[Sequence[int]]) -> np.ndarray:
+    """Sentences as the encoder takes them: one to a column, with eos and then padding."""
+    sources = in_memory(rows)
+    return sources.read(sources.bounds[:-1], sources.bounds[1:])
+
+
 def padded_source(rows: Sequence[Sequence[int]]) -> "Tensor":
-    """Sentences as the encoder takes them."""
     import torch
 
-    sources = in_memory(rows)
-    return torch.from_numpy(sources.read(sources.bounds[:-1], sources.bounds[1:]))
+    return torch.from_numpy(padded(rows))

@@ -7,14 +7,13 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from jaxtyping import Float, Int
-from torch import Tensor
 
+from seq2seq.arrays import Array, Scores, Shaped, beside, is_numpy, namespace, row_max, row_numbers, to_numpy
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.search import RULED_OUT, BeamScores, Choice, Hypothesis, Request, Rows, Strategy
 from seq2seq.errors import require
-from seq2seq.kernels.topk import Scores, largest
+from seq2seq.kernels.topk import largest
+from seq2seq.stepper import Indices
 from seq2seq.tokens import EOS, PAD
 
 
@@ -30,41 +29,60 @@ def largest_divisor(config: DecodingConfig, length: Any, limit: Any) -> Any:
 
 
 def best_extensions(
-    beam_scores: Float[Tensor, "rows columns"], rows: Rows, size: int
-) -> tuple[Int[Tensor, " new_rows"], Float[Tensor, " new_rows"], Int[Tensor, " new_rows"]]:
+    beam_scores: Shaped[Array, "rows columns"], rows: Rows, size: int
+) -> tuple[Shaped[Array, " new_rows"], Shaped[Array, " new_rows"], Shaped[Array, " new_rows"]]:
     """The columns, values and rows of each request's `size` highest beam scores, best first."""
-    count, columns = beam_scores.shape
-    values, places = largest(beam_scores.view(len(rows.requests), -1), size)
-    first_rows = torch.arange(0, count, rows.width, device=beam_scores.device)[:, None]
-    return (places % columns).view(-1), values.view(-1), (places // columns + first_rows).view(-1)
+    columns = beam_scores.shape[1]
+    if rows.packing:
+        packed, beam_scores = beam_scores, np.full((len(rows.packing.rows), columns), -math.inf, np.float32)
+        beam_scores[rows.packing.places] = packed
+    values, best = largest(beam_scores.reshape(len(rows.requests), -1), size)
+    best = (best + row_numbers(best)[:, None] * (rows.width * columns)).reshape(-1)
+    parents = best // columns
+    return best % columns, values.reshape(-1), rows.packing.rows[parents] if rows.packing else parents
 
 
 class Beam(Strategy):
-    """Keep the best paths. A path that ends keeps its place, so the live beam narrows to nothing."""
+    """Keep the best paths. A path that ends keeps its place, so the live beam narrows to nothing.
 
-    prefers_ended = True
+    With a margin, a path is also dropped once it trails the best, live or ended, by that much (Freitag and
+    Al-Onaizan 2017). The beam is then wide only where the model is in doubt.
+    """
+
+    prefers_ended = takes_packed_rows = True
 
     def __init__(self, config: DecodingConfig, rows: Rows, *, scores_only_fall: bool) -> None:
         self.config, self.size, self.wanted = config, config.paths, config.n_best or 1
         self.scores_only_fall = scores_only_fall
-        self.ranks = torch.arange(self.size, device=rows.features.device)
-        self.slots = self.ranks.new_full((len(rows.requests), 1), self.size)
+        like, requests = rows.features, rows.requests
+        self.ranks = beside(like, range(self.size))
+        self.slots = beside(like, [[self.size]] * len(requests))
         """For each request, the places in the beam that no ended path has taken."""
+        # A path that obeys a glossary may well trail.
+        margins = [[math.inf if each.required else config.beam_margin or math.inf] for each in requests]
+        self.margins = beside(like, margins, np.float32)
+        self.best_ended = namespace(like).full_like(self.margins, -math.inf)
 
     def choose(self, scores: Scores, beam_scores: BeamScores, rows: Rows) -> Choice:
-        most = int(self.slots.max()) if scores.is_cpu else self.size  # a GPU is not asked
-        tokens, beam_scores, parents = best_extensions(scores + beam_scores[:, None], rows, most)
-        by_request = beam_scores.view(len(self.slots), -1)
-        by_request.masked_fill_(self.ranks[: by_request.shape[1]] >= self.slots, -math.inf)
-        return self._counted(Choice(tokens, beam_scores, parents))
+        values, tokens = largest(scores, self.size)  # no other token of a row can be among its request's best
+        columns, beam_scores, parents = best_extensions(values + beam_scores[:, None], rows, self.size)
+        return self._narrowed(Choice(tokens[parents, columns], beam_scores, parents))
 
-    def _counted(self, choice: Choice) -> Choice:
-        ended = (choice.tokens == EOS) & (choice.beam_scores > -math.inf)
-        self.slots = self.slots - ended.view(len(self.slots), -1).sum(1, keepdim=True)
-        return choice
+    def _narrowed(self, choice: Choice) -> Choice:
+        """Drop the paths that have no slot or trail too far, and give a slot to each that ends."""
+        xp, totals = namespace(choice.tokens), choice.beam_scores.reshape(len(self.slots), -1)
+        floor = xp.maximum(totals[:, :1], self.best_ended) - self.margins
+        totals = xp.where((self.ranks[: totals.shape[1]] < self.slots) & (totals >= floor), totals, -math.inf)
+        ends = choice.tokens == EOS
+        if not is_numpy(ends) or np.count_nonzero(ends):
+            ended = xp.where(ends.reshape(totals.shape), totals, -math.inf)
+            self.slots = self.slots - (ended > -math.inf).sum(1)[:, None]
+            self.best_ended = xp.maximum(self.best_ended, row_max(ended))
+        return Choice(choice.tokens, totals.reshape(-1), choice.parents)
 
-    def keep(self, requests: Int[Tensor, " kept"]) -> None:
-        self.slots = self.slots[requests]
+    def keep(self, requests: Indices) -> None:
+        self.slots, self.margins = self.slots[requests], self.margins[requests]
+        self.best_ended = self.best_ended[requests]
 
     def scores(self, beam_scores: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         return beam_scores / length_divisor(self.config, lengths)
@@ -129,17 +147,19 @@ class ConstrainedBeam(Beam):
     phrase, nor put one off until it no longer fits.
     """
 
+    takes_packed_rows = False
+
     def __init__(self, config: DecodingConfig, rows: Rows, *, scores_only_fall: bool) -> None:
         super().__init__(config, rows, scores_only_fall=scores_only_fall)
         self.constraints = [[_constraints_after_prefix(request)] * self.size for request in rows.requests]
 
-    def keep(self, requests: Int[Tensor, " kept"]) -> None:
+    def keep(self, requests: Indices) -> None:
         super().keep(requests)
         self.constraints = [self.constraints[place] for place in requests.tolist()]
 
     def choose(self, scores: Scores, beam_scores: BeamScores, rows: Rows) -> Choice:
         likeliest = largest(scores, self.size + 1)[1].tolist()  # one more, as eos may be refused
-        table, old_scores, width = scores.cpu().numpy(), beam_scores.tolist(), rows.width
+        table, old_scores, width = to_numpy(scores), beam_scores.tolist(), rows.width
         chosen: list[Extension] = []
         for place, (request, (slots,)) in enumerate(zip(rows.requests, self.slots.tolist(), strict=True)):
             extensions = []
@@ -152,15 +172,15 @@ class ConstrainedBeam(Beam):
             self.constraints[place] = [extension.constraints for extension in beam]
             chosen += beam
         new_scores, parents, tokens, _ = zip(*chosen, strict=True)
-        as_indices = self.slots.new_tensor
-        return self._counted(
-            Choice(as_indices(tokens), beam_scores.new_tensor(new_scores), as_indices(parents))
+        choice = Choice(
+            beside(scores, tokens), beside(scores, new_scores, np.float32), beside(scores, parents)
         )
+        return self._narrowed(choice)
 
 
 def _extend(
     path: Extension,
-    scores: Float[np.ndarray, " vocabulary"],
+    scores: Shaped[Array, " vocabulary"],
     likeliest: list[int],
     request: Request,
     position: int,

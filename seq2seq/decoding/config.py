@@ -28,6 +28,7 @@ _BEAMS = ("beam", "stochastic-beam", "exact")
 _ON_LOG_SCORES = ("greedy", "sample", "mbr", *_BEAMS)
 STRATEGIES_THAT_TAKE = {
     "beam": _BEAMS,
+    "beam_margin": ("beam",),
     "n_best": ("beam", "mbr"),
     "samples": ("sample", "stochastic-beam", "mbr"),
     "mirostat": ("sample", "mbr"),
@@ -45,6 +46,8 @@ class DecodingConfig:
     """How tokens are chosen. Unset, it follows from the other options."""
     beam: int | None = number(None, 1, MAX_WIDTH)
     """Paths kept at each step. 1 is greedy."""
+    beam_margin: float | None = number(None, 0.0, 1000.0)
+    """Drop a path whose log-probability trails the best path's by this much. 0 drops none."""
     n_best: int | None = number(None, 1, MAX_WIDTH)
     """Outputs per input under beam and mbr."""
     samples: int | None = number(None, 1, MAX_WIDTH)
@@ -144,6 +147,8 @@ def resolve(user: Options, defaults: Options) -> Options:
         inherited += _SEARCH
         if not user.keys() & {"strategy", "beam", *_SHAPING}:
             inherited += _SHAPING
+        if user.get("n_best", 1) == 1 and user.get("beam", 0) <= defaults.get("beam", 0):
+            inherited += ("beam_margin",)  # whoever asks for more paths wants those that trail
     options = {name: defaults[name] for name in inherited if name in defaults} | user
     if "n_best" in user and "beam" not in user and strategy == "beam":
         options["beam"] = max(options.get("beam", 5), user["n_best"])

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import torch
+import numpy as np
 
+from seq2seq.arrays import Device, namespace
 from seq2seq.decoding.beam import Beam, ConstrainedBeam
 from seq2seq.decoding.config import AMATEUR_OPTIONS, MAX_TOKENS, DecodingConfig
 from seq2seq.decoding.ensemble import ExpertMinusAmateur, PlausibleOrRequired
@@ -13,17 +14,17 @@ from seq2seq.decoding.logits import LogitsProcessors, never_written
 from seq2seq.decoding.sampling import MinimumBayesRisk, Sample, StochasticBeam, Utility
 from seq2seq.decoding.search import Greedy, Hypothesis, OnChoice, Request, Rows, Strategy, search
 from seq2seq.errors import flag, require
+from seq2seq.stepper import Stepper
 from seq2seq.tokens import EOS
-from seq2seq.types import Stepper
 
 
-@torch.inference_mode()
+@np.errstate(all="ignore")  # -inf is an ordinary score
 def decode(
     stepper: Stepper,
     requests: Sequence[Request],
     config: DecodingConfig,
     *,
-    device: torch.device | str,
+    device: Device = None,
     utility: Utility | None = None,
     on_choice: OnChoice | None = None,
     allow_unknown: bool = False,
@@ -31,16 +32,18 @@ def decode(
 ) -> list[list[Hypothesis]]:
     """Each input's outputs, best first. There is one request for each input of the stepper.
 
-    `utility` is needed by mbr. No `banned` token is written.
+    `device` is where the stepper keeps its tensors, or None if it takes NumPy's arrays. `utility` is
+    needed by mbr. No `banned` token is written.
     """
     config = config.resolved(DecodingConfig())
     _refuse_mismatches(stepper, requests, config)
     never = [*never_written(allow_unknown), *banned]
     requests = [limited(request, config, never) for request in requests]
     kind = PlausibleOrRequired if isinstance(stepper, ExpertMinusAmateur) else LogitsProcessors
-    processors = kind(config, requests, torch.tensor(never, device=device))
+    processors = kind(config, requests, never, device)
     rows = Rows.after_sos(stepper, requests, device, processors.needs_history)
-    require(rows.features.isfinite().all(), "The model's output is not finite. Train it again.")
+    is_finite = namespace(rows.features).isfinite(rows.features).all()
+    require(is_finite, "The model's output is not finite. Train it again.")
     strategy = _strategy(config, rows, processors, utility)
     results = list(map(strategy.results, search(rows, processors, strategy, on_choice)))
     if config.strategy == "exact":
@@ -92,7 +95,7 @@ def _strategy(
         case "sample":
             return Sample(config.paths, processors.left_to_sampler)
         case "stochastic-beam":
-            return StochasticBeam(config, len(rows.requests), rows.features.device)
+            return StochasticBeam(config, rows)
         case "mbr":
             assert utility, "mbr needs a utility"
             return MinimumBayesRisk(config, processors.left_to_sampler, utility)

@@ -3,26 +3,26 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import accumulate, pairwise
 
-import torch
-from jaxtyping import Float, Int
-from torch import Tensor
-
+from seq2seq.arrays import Array, Scores, Shaped, beside, log_softmax, namespace, row_max
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.decoding.logits import LogitsProcessors, never_written, require_placeholders
+from seq2seq.decoding.logits import LogitsProcessors, never_written
 from seq2seq.decoding.search import RULED_OUT, Rows
 from seq2seq.decoding.truncation import min_p
-from seq2seq.kernels.topk import Scores
+from seq2seq.stepper import Indices, Packing, State, Step, Stepper
 from seq2seq.tokens import EOS
-from seq2seq.types import State, Step, Stepper
 
 
 @dataclass(frozen=True)
 class States:
     members: tuple[State, ...]
 
-    def select(self, rows: Int[Tensor, " new_rows"], inputs: Int[Tensor, " kept"] | None = None) -> "States":
-        return States(tuple(state.select(rows, inputs) for state in self.members))
+    def select(
+        self, rows: Indices, inputs: Indices | None = None, packing: Packing | None = None
+    ) -> "States":
+        return States(tuple(state.select(rows, inputs, packing) for state in self.members))
 
 
 class _SideBySide:
@@ -30,31 +30,37 @@ class _SideBySide:
 
     def __init__(self, members: Sequence[Stepper]) -> None:
         self.members = members
-        self.layout: list[tuple[int, torch.dtype]] = []
+        self.sizes: list[int] = []
 
     def start(self) -> States:
         return States(tuple(member.start() for member in self.members))
 
-    def step(self, tokens: Int[Tensor, " rows"], state: States) -> Step:
+    def step(self, tokens: Shaped[Array, " rows"], state: States) -> Step:
         steps = [member.step(tokens, own) for member, own in zip(self.members, state.members, strict=True)]
-        self.layout = [(step.features.shape[1], step.features.dtype) for step in steps]
-        features = torch.cat([step.features for step in steps], dim=1)
+        self.sizes = [step.features.shape[1] for step in steps]
+        features = namespace(tokens).concatenate([step.features for step in steps], 1)
         return Step(features, States(tuple(step.state for step in steps)), steps[0].attention)
 
-    def embed(self, tokens: Int[Tensor, "*shape"]) -> Float[Tensor, "*shape embedding"]:
+    def embed(self, tokens: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape embedding"]:
         return self.members[0].embed(tokens)
 
-    def _member_scores(self, features: Float[Tensor, "rows features"]) -> list[Scores]:
-        sizes, dtypes = zip(*self.layout, strict=True)
-        parts = zip(self.members, features.split(sizes, dim=1), dtypes, strict=True)
-        return [member.scores(part.to(dtype).contiguous()) for member, part, dtype in parts]
+    def _member_scores(self, features: Shaped[Array, "rows features"]) -> list[Scores]:
+        parts = (features[:, start:stop] for start, stop in pairwise([0, *accumulate(self.sizes)]))
+        return [member.scores(part) for member, part in zip(self.members, parts, strict=True)]
 
 
 class Ensemble(_SideBySide):
     """The mean of the members' probabilities."""
 
-    def scores(self, features: Float[Tensor, "rows features"]) -> Scores:
-        return torch.stack(self._member_scores(features)).logsumexp(0).sub_(math.log(len(self.members)))
+    def scores(self, features: Shaped[Array, "rows features"]) -> Scores:
+        return mean_probability(self._member_scores(features))
+
+
+def mean_probability(log_probs: Sequence[Array]) -> Array:
+    """The logarithm of the mean of some probabilities, from theirs."""
+    xp = namespace(log_probs[0])
+    best = reduce(xp.maximum, log_probs).clip(min=-1e30)  # finite, since inf - inf is NaN
+    return best + xp.log(sum(xp.exp(own - best) for own in log_probs) / len(log_probs))
 
 
 class ExpertMinusAmateur(_SideBySide):
@@ -72,12 +78,12 @@ class ExpertMinusAmateur(_SideBySide):
         self.amateur_temperature = config.amateur_temperature or 0.5
         self.never = never_written(allow_unknown)
 
-    def scores(self, features: Float[Tensor, "rows features"]) -> Scores:
+    def scores(self, features: Shaped[Array, "rows features"]) -> Scores:
         expert, amateur = self._member_scores(features)
-        expert[:, self.never] = -math.inf
+        expert[:, beside(expert, self.never)] = -math.inf
         # Finite, since a token that the amateur rules out must not score inf or NaN.
-        amateur = amateur.div_(self.amateur_temperature).log_softmax(-1).nan_to_num_(neginf=-1e4)
-        return min_p(expert, self.plausibility).sub_(amateur)
+        amateur = namespace(amateur).nan_to_num(log_softmax(amateur / self.amateur_temperature), neginf=-1e4)
+        return min_p(expert, self.plausibility) - amateur
 
 
 class PlausibleOrRequired(LogitsProcessors):
@@ -88,8 +94,10 @@ class PlausibleOrRequired(LogitsProcessors):
 
     def __call__(self, rows: Rows) -> tuple[Scores, Scores]:
         log_probs, scores = super().__call__(rows)
-        if self.placeholders and (stuck := ~scores.isfinite().any(1)).any():
-            way_out = torch.full_like(scores, -math.inf)
-            way_out[:, [EOS, *self.placeholders]] = RULED_OUT
-            log_probs[stuck] = scores[stuck] = require_placeholders(way_out, rows, self.placeholders)[stuck]
+        if self.placeholders:
+            xp, stuck = namespace(scores), row_max(scores) == -math.inf
+            way_out = xp.full_like(scores, -math.inf)
+            way_out[:, EOS] = way_out[:, self.placeholders.tokens] = RULED_OUT
+            way_out = self.placeholders(way_out, rows)
+            return xp.where(stuck, way_out, log_probs), xp.where(stuck, way_out, scores)
         return log_probs, scores

@@ -3,14 +3,14 @@
 import math
 from typing import NamedTuple
 
-import torch
-from jaxtyping import Float, Int
-from torch import Tensor
+import numpy as np
 
+from seq2seq.arrays import Array, Shaped, beside, namespace
 from seq2seq.decoding.beam import largest_divisor, length_divisor
 from seq2seq.decoding.config import EXACT_ROWS, DecodingConfig
 from seq2seq.decoding.logits import LogitsProcessors
 from seq2seq.decoding.search import Hypothesis, Rows
+from seq2seq.kernels.topk import largest
 from seq2seq.tokens import EOS
 
 BackPointer = tuple["BackPointer", int, float] | None
@@ -32,10 +32,10 @@ class Branches(NamedTuple):
 
     rows: Rows
     paths: list[BackPointer]
-    parents: Int[Tensor, " branches"]
-    tokens: Int[Tensor, " branches"]
-    log_probs: Float[Tensor, " branches"]
-    beam_scores: Float[Tensor, " branches"]
+    parents: Shaped[Array, " branches"]
+    tokens: Shaped[Array, " branches"]
+    log_probs: Shaped[Array, " branches"]
+    beam_scores: Shaped[Array, " branches"]
 
     def part(self, start: int, stop: int) -> "Branches":
         columns = (self.parents, self.tokens, self.log_probs, self.beam_scores)
@@ -56,7 +56,7 @@ class ExactSearch:
         self.budget = config.exact_cap or 0
 
     def run(self) -> Hypothesis:
-        stack = [self._expand(self.root, [None], torch.zeros(1, device=self.root.features.device))]
+        stack = [self._expand(self.root, [None], beside(self.root.features, [0], np.float32))]
         while stack:
             branches = stack.pop()
             hopeful = int((branches.beam_scores > self._total_to_beat(branches.rows)).sum())
@@ -72,7 +72,7 @@ class ExactSearch:
             stack.append(self._expand(rows.advance(tokens, parents), paths, beam_scores))
         return self.best._replace(proved=self.best.ended)
 
-    def _expand(self, rows: Rows, paths: list[BackPointer], beam_scores: Float[Tensor, " rows"]) -> Branches:
+    def _expand(self, rows: Rows, paths: list[BackPointer], beam_scores: Shaped[Array, " rows"]) -> Branches:
         """Try ending each path here, and list the other extensions that might yet win."""
         self.budget -= len(paths)
         log_probs, scores = self.processors(rows)
@@ -84,9 +84,9 @@ class ExactSearch:
             ending = (paths[row], EOS, log_probs[row, EOS].item())
             self.best = Hypothesis(*unwind(ending), score, ended=True)
         extended[:, EOS] = -math.inf
-        parents, tokens = (extended > self._total_to_beat(rows)).nonzero(as_tuple=True)
+        parents, tokens = namespace(extended).where(extended > self._total_to_beat(rows))
         # One more than the budget can reach is enough to tell that the proof is incomplete.
-        beam_scores, order = extended[parents, tokens].topk(min(len(tokens), self.budget + 1))
+        (beam_scores,), (order,) = largest(extended[parents, tokens][None], self.budget + 1)
         parents, tokens = parents[order], tokens[order]
         return Branches(rows, paths, parents, tokens, log_probs[parents, tokens], beam_scores)
 

@@ -1,22 +1,37 @@
 """Logits processors: they reshape the next-token scores before a strategy chooses from them."""
 
 import math
-from collections.abc import Callable
-from functools import lru_cache
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-from jaxtyping import Float, Int
-from torch import Tensor
-from torch.nn import functional as F
+import numpy as np
 
+from seq2seq.arrays import (
+    Array,
+    Column,
+    Device,
+    Scores,
+    Shaped,
+    beside,
+    copy,
+    log_softmax,
+    namespace,
+    on_device,
+    put_along_,
+    row_max,
+    row_numbers,
+    take_along,
+    unit_vectors,
+)
 from seq2seq.decoding import truncation
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.decoding.search import Placeholder, Request, Rows
-from seq2seq.kernels.topk import Column, Scores, keep_at_least, largest
+from seq2seq.decoding.search import Request, Rows
+from seq2seq.kernels.topk import keep_at_least, largest
+from seq2seq.stepper import Indices, Packing
 from seq2seq.tokens import EOS, PAD, SOS, UNK
 
-History = Int[Tensor, "rows position"]
+History = Shaped[Array, "rows position"]
 LogitsProcessor = Callable[[Scores, Rows], Scores]
 """Reshapes next-token scores, in log space, and leaves its argument as it was."""
 OnScores = Callable[[str, Scores], object]
@@ -38,31 +53,37 @@ class LogitsProcessors:
         self,
         config: DecodingConfig,
         requests: list[Request],
-        never: Int[Tensor, " banned"],
+        never: Sequence[int],
+        device: Device,
         on_scores: OnScores | None = None,
     ) -> None:
-        self.config, self.never, self.on_scores = config, never, on_scores
+        self.config, self.never, self.on_scores = config, on_device(never, device), on_scores
         self.longest_prefix = max(request.start for request in requests)
         self.latest_eos_ban = max(request.start + request.min_tokens for request in requests)
+        self.eos_bans = on_device([request.start + request.min_tokens for request in requests], device)
+        prefixes = np.full((self.longest_prefix, len(requests)), -1)
+        for place, request in enumerate(requests if self.longest_prefix else ()):
+            prefixes[: request.start, place] = request.prefix
+        self.prefixes = on_device(prefixes, device)
+        """The token that each request's prefix dictates at each position, or -1 past its end."""
         self.is_constrained = any(request.required for request in requests)
-        self.placeholders = tuple(
-            sorted({each.token for request in requests for each in request.placeholders})
-        )
+        has_placeholders = any(request.placeholders for request in requests)
+        self.placeholders = RequirePlaceholders(requests, device) if has_placeholders else None
         self.needs_history = bool(
             self.placeholders or config.no_repeat_ngram or config.repetition_penalty not in (None, 1)
         )
         self.processors: list[tuple[str, LogitsProcessor]] = []
         self.with_state: list[Mirostat | DegenerationPenalty] = []
         self.left_to_sampler: truncation.MassCut | None = None
-        self._add_processors(config)
+        self._add_processors(config, [request.start for request in requests])
 
-    def _add_processors(self, config: DecodingConfig) -> None:
+    def _add_processors(self, config: DecodingConfig, starts: list[int]) -> None:
         if config.temperature and config.temperature != 1:
-            self._add("temperature", torch.div, max(config.temperature, _COLDEST))
+            self._add("temperature", operator.truediv, max(config.temperature, _COLDEST))
             if config.strategy == "beam":  # which compares rows with each other
-                self._add("temperature", torch.log_softmax, -1)
+                self._add("temperature", log_softmax)
         if config.mirostat:
-            mirostat = Mirostat(config.mirostat, config.mirostat_rate or 0.0, self.longest_prefix)
+            mirostat = Mirostat(config.mirostat, config.mirostat_rate or 0.0, starts)
             self.processors.append(("mirostat", mirostat.observe))
             self.with_state.append(mirostat)
         if config.top_k and config.degeneration_penalty:
@@ -103,17 +124,16 @@ class LogitsProcessors:
 
     def __call__(self, rows: Rows) -> tuple[Scores, Scores]:
         """The stepper's own scores of the tokens not banned, and what the processors make of them."""
-        scores = log_probs = rows.stepper.scores(rows.features).index_fill_(1, self.never, -math.inf)
+        scores = log_probs = rows.stepper.scores(rows.features)
+        scores[:, self.never] = -math.inf
         watch = self.on_scores
         if watch:
             watch("model", scores)
         if self.is_constrained:  # which may overrule a ban, and then reports the stepper's score
-            scores = log_probs.clone()
+            scores = copy(log_probs)
         if rows.position < self.latest_eos_ban:
-            too_short = [rows.position < request.start + request.min_tokens for request in rows.requests]
-            ban_(
-                scores, (rows.per_row(too_short) * EOS)[:, None]
-            )  # the others get pad, which is banned already
+            too_short = self.eos_bans[rows.origins] > rows.position
+            ban_(scores, (too_short * EOS)[:, None])  # the others get pad, which is banned already
             if watch:
                 watch("min_tokens", scores)
         if rows.history is not None:
@@ -126,7 +146,7 @@ class LogitsProcessors:
                 if watch:
                     watch("repetition_penalty", scores)
             if self.placeholders:
-                scores = require_placeholders(scores, rows, self.placeholders)
+                scores = self.placeholders(scores, rows)
                 if watch:
                     watch("verbatim", scores)
         for option, processor in self.processors:
@@ -134,18 +154,19 @@ class LogitsProcessors:
             if watch:
                 watch(option, scores)
         if rows.position < self.longest_prefix:
-            scores = _force(scores, rows.prefix_tokens())
+            scores = _force(scores, self.prefixes[rows.position][rows.origins])
         return log_probs, scores
 
     def advance(
         self,
         rows: Rows,
-        tokens: Int[Tensor, " new"],
-        parents: Int[Tensor, " new"] | None = None,
-        kept: Int[Tensor, " kept"] | None = None,
+        tokens: Shaped[Array, " new"],
+        parents: Indices | None = None,
+        kept: np.ndarray | None = None,
+        packing: Packing | None = None,
     ) -> Rows:
         """`Rows.advance`, with the processors' states in step."""
-        rows = rows.advance(tokens, parents, kept)
+        rows = rows.advance(tokens, parents, kept, packing)
         for processor in self.with_state:
             processor.follow(tokens, parents, rows)
         return rows
@@ -155,84 +176,84 @@ class LogitsProcessors:
         while rows.position < self.longest_prefix and all(
             rows.position < request.start for request in rows.requests
         ):
-            rows = self.advance(rows, rows.prefix_tokens())
+            rows = self.advance(rows, self.prefixes[rows.position][rows.origins])
         return rows
 
 
-def _force(scores: Scores, tokens: Int[Tensor, " rows"]) -> Scores:
+def _force(scores: Scores, tokens: Shaped[Array, " rows"]) -> Scores:
     """Leave a row that is still inside its prefix one choice, at no cost."""
-    forced = (tokens >= 0).nonzero()[:, 0]
-    scores = scores.index_fill(0, forced, -math.inf)
-    scores[forced, tokens[forced]] = 0.0
-    return scores
+    xp = namespace(scores)
+    is_forced, columns = tokens[:, None] >= 0, tokens[:, None].clip(min=0)
+    scores = xp.where(is_forced, -math.inf, scores)
+    return put_along_(scores, columns, xp.where(is_forced, 0.0, take_along(scores, columns)))
 
 
-def require_placeholders(scores: Scores, rows: Rows, tokens: tuple[int, ...]) -> Scores:
-    """Let each row write only its own placeholders, each once and in turn, and end only after the last.
+class RequirePlaceholders:
+    """Lets each row write only its own placeholders, each once and in turn, and end only after the last.
 
-    `tokens` are all of the batch's. A row that would end too soon can write the next one instead, at a cost.
+    A row that would end too soon can write the next one instead, at a cost. The rules are tables, by request
+    and by placeholder of the batch, so that applying them reads nothing back from a GPU.
     """
-    assert rows.history is not None
-    columns = rows.history.new_tensor(tokens)
-    bits = 1 << torch.arange(len(tokens), device=scores.device)  # a set of placeholders is one integer
-    written = ((rows.history[:, :, None] == columns).any(1) * bits).sum(1).tolist()
-    last = rows.history[:, -1].tolist() if rows.position else [SOS] * len(written)
-    width, allowed, too_soon = rows.width, [0] * len(written), [0] * len(written)
-    lacking, out_of_room = [], []
-    for place, request in enumerate(rows.requests):
-        for row in range(place * width, (place + 1) * width) if request.placeholders else ():
-            following = _next_placeholders(request.placeholders, tokens, written[row])
-            if not following:  # it has written all, or is not live and at a dead end
-                continue
-            lacking.append(row)
-            if len(request.placeholders) - written[row].bit_count() >= request.end - rows.position:
-                out_of_room.append(row)
-            for bit, each in following:
-                allowed[row] |= bit
-                too_soon[row] |= bit * (last[row] in each.not_next_to)
 
-    is_allowed, is_too_soon = bits.new_tensor([allowed, too_soon])[:, :, None] & bits != 0
-    own = torch.logaddexp(scores[:, columns], scores[:, EOS, None] - _COST_OF_NOT_ENDING)
-    own.sub_(_COST_OF_EMPTY_ELEMENT * is_too_soon).masked_fill_(~is_allowed, -math.inf)
-    scores = scores.index_fill(0, bits.new_tensor(out_of_room), -math.inf)
-    scores[:, EOS].index_fill_(0, bits.new_tensor(lacking), -math.inf)
-    return scores.index_copy_(1, columns, own)
+    def __init__(self, requests: list[Request], device: Device) -> None:
+        tokens = sorted({each.token for request in requests for each in request.placeholders})
+        own = np.zeros((len(requests), len(tokens)), bool)
+        after, inside = np.zeros((2, *own.shape, len(tokens)), bool)
+        most = max(len(each.not_next_to) for request in requests for each in request.placeholders)
+        not_next_to = np.full((*own.shape, most), -1)
+        for place, request in enumerate(requests):
+            for each in request.placeholders:
+                at = place, tokens.index(each.token)
+                own[at], not_next_to[at][: len(each.not_next_to)] = True, list(each.not_next_to)
+                after[at], inside[at] = (
+                    [token in them for token in tokens] for them in (each.after, each.inside)
+                )
+        self.own, self.after, self.inside = (on_device(x, device, bool) for x in (own, after, inside))
+        self.tokens, self.not_next_to = on_device(tokens, device), on_device(not_next_to, device)
+        self.ends = on_device([request.end for request in requests], device)
 
+    def __call__(self, scores: Scores, rows: Rows) -> Scores:
+        assert rows.history is not None
+        xp, origins, inside = namespace(scores), rows.origins, self.inside[rows.origins]
+        written = (rows.history[:, :, None] == self.tokens).any(1)
+        unwritten = self.own[origins] & ~written
+        still_open = written & (inside & unwritten[:, :, None]).any(1)
+        must_wait = (self.after[origins] & unwritten[:, None]) | (inside != still_open[:, None])
+        allowed = unwritten & ~must_wait.any(2)
+        lacking = allowed.any(1)  # else it has written all, or is not live and at a dead end
+        out_of_room = lacking & (unwritten.sum(1) >= self.ends[origins] - rows.position)
 
-@lru_cache(maxsize=2**14)
-def _next_placeholders(
-    placeholders: tuple[Placeholder, ...], tokens: tuple[int, ...], written: int
-) -> list[tuple[int, Placeholder]]:
-    """Those whose turn it is, each with its bit. Bit i of `written` stands for `tokens[i]`."""
-    done = {token for i, token in enumerate(tokens) if written >> i & 1}
-    unwritten = [each for each in placeholders if each.token not in done]
-    still_open = done & {tag for each in unwritten for tag in each.inside}
-    following = (each for each in unwritten if each.after <= done and each.inside == still_open)
-    return [(1 << tokens.index(each.token), each) for each in following]
+        last = rows.history[:, -1:, None] if rows.position else SOS
+        own = xp.logaddexp(scores[:, self.tokens], scores[:, EOS, None] - _COST_OF_NOT_ENDING)
+        own = xp.where((self.not_next_to[origins] == last).any(2), own - _COST_OF_EMPTY_ELEMENT, own)
+        scores = copy(scores)
+        scores[out_of_room] = -math.inf
+        scores[:, EOS] = xp.where(lacking, -math.inf, scores[:, EOS])
+        scores[:, self.tokens] = xp.where(allowed, own, -math.inf)
+        return scores
 
 
 def penalise_repeats(scores: Scores, history: History, penalty: float) -> Scores:
     """Scale the scores of tokens already used, downwards if penalty > 1 (Keskar et al. 2019)."""
-    used = scores.gather(1, history)
-    lowered = F.leaky_relu_(used, penalty**2).div_(penalty)  # negative: · penalty; positive: / penalty
-    return scores.scatter(1, history, lowered)
+    used = take_along(scores, history)
+    return put_along_(copy(scores), history, namespace(used).where(used < 0, used * penalty, used / penalty))
 
 
-def repeating_tokens(history: History, n: int) -> Int[Tensor, "rows ngrams"]:
+def repeating_tokens(history: History, n: int) -> Shaped[Array, "rows ngrams"]:
     """The tokens that would complete an n-gram a second time, with pad in the other places."""
     ngrams = max(history.shape[1] - n + 1, 0)
     endings = history[:, n - 1 :]
     for offset in range(n - 1 if ngrams else 0):
         differs = history[:, offset : offset + ngrams] != history[:, ngrams + offset, None]
-        endings = endings.masked_fill(differs, PAD)
+        endings = namespace(history).where(differs, PAD, endings)
     return endings
 
 
-def ban_(scores: Scores, tokens: Int[Tensor, "rows banned"]) -> Scores:
+def ban_(scores: Scores, tokens: Shaped[Array, "rows banned"]) -> Scores:
     """Rule tokens out in place, except in a row that would be left with none."""
-    before = scores.gather(1, tokens)
-    best = scores.scatter_(1, tokens, -math.inf).amax(-1, keepdim=True)
-    return scores.scatter_(1, tokens, before.masked_fill_(best > -math.inf, -math.inf))
+    before = take_along(scores, tokens)
+    best = row_max(put_along_(scores, tokens, -math.inf))
+    return put_along_(scores, tokens, namespace(scores).where(best > -math.inf, -math.inf, before))
 
 
 class DegenerationPenalty:
@@ -244,37 +265,39 @@ class DegenerationPenalty:
 
     def __init__(self, alpha: float, k: int, *, on_states: bool, in_log_space: bool) -> None:
         self.alpha, self.k, self.on_states, self.in_log_space = alpha, k, on_states, in_log_space
-        self.earlier: Float[Tensor, "rows position features"] | None = None
+        self.earlier: Shaped[Array, "rows position features"] | None = None
 
     def __call__(self, scores: Scores, rows: Rows) -> Scores:
-        log_probs, tokens = largest(scores.log_softmax(-1), self.k)
+        xp = namespace(scores)
+        log_probs, tokens = largest(log_softmax(scores), self.k)
         likeness = self._likeness(tokens, rows)
         if self.in_log_space:
             penalised = log_probs - self.alpha / (1 - self.alpha) * likeness
         else:
-            penalised = (1 - self.alpha) * log_probs.exp() - self.alpha * likeness
-            penalised.masked_fill_(log_probs.isneginf(), -math.inf)
-        return torch.full_like(scores, -math.inf).scatter_(1, tokens, penalised)
+            penalised = (1 - self.alpha) * xp.exp(log_probs) - self.alpha * likeness
+            penalised = xp.where(log_probs > -math.inf, penalised, -math.inf)
+        return put_along_(xp.full_like(scores, -math.inf), tokens, penalised)
 
-    def _likeness(self, tokens: Int[Tensor, "rows k"], rows: Rows) -> Float[Tensor, "rows k"] | float:
+    def _likeness(self, tokens: Shaped[Array, "rows k"], rows: Rows) -> Shaped[Array, "rows k"] | float:
         if self.earlier is None:
             return 0.0
         count, k = tokens.shape
         if self.on_states:
-            copies = rows.state.select(torch.arange(count * k, device=tokens.device) // k)
-            vectors = rows.stepper.step(tokens.flatten(), copies).features.unflatten(0, (count, k))
+            flat = tokens.reshape(-1)
+            vectors = rows.stepper.step(flat, rows.state.select(row_numbers(flat) // k)).features
+            vectors = vectors.reshape(count, k, -1)
         else:
             vectors = rows.stepper.embed(tokens)
-        return (F.normalize(vectors.float(), dim=-1) @ self.earlier.mT).amax(-1)
+        return row_max(unit_vectors(vectors) @ self.earlier.mT)[..., 0]
 
-    def follow(self, tokens: Int[Tensor, " new"], parents: Int[Tensor, " new"] | None, rows: Rows) -> None:
+    def follow(self, tokens: Shaped[Array, " new"], parents: Indices | None, rows: Rows) -> None:
         vectors = rows.features if self.on_states else rows.stepper.embed(tokens)
-        newest = F.normalize(vectors.float(), dim=-1)[:, None]
+        newest = unit_vectors(vectors)[:, None]
         if self.earlier is None:
             self.earlier = newest
         else:
-            earlier = self.earlier if parents is None else self.earlier.index_select(0, parents)
-            self.earlier = torch.cat([earlier, newest], dim=1)
+            earlier = self.earlier if parents is None else self.earlier[parents]
+            self.earlier = namespace(newest).concatenate([earlier, newest], 1)
 
 
 class Mirostat:
@@ -284,31 +307,30 @@ class Mirostat:
     Here all is in nats, and the state is the floor on ln p, which is -μ.
     """
 
-    def __init__(self, target_bits: float, rate: float, longest_prefix: int) -> None:
-        self.target, self.rate, self.longest_prefix = target_bits * math.log(2), rate, longest_prefix
-        self.floor: Column = torch.empty(0)
+    def __init__(self, target_bits: float, rate: float, starts: list[int]) -> None:
+        self.target, self.rate, self.starts = target_bits * math.log(2), rate, starts
+        self.longest_prefix = max(starts)
+        self.floor: Column = None
         self.untruncated: Scores | None = None
 
     def observe(self, scores: Scores, rows: Rows) -> Scores:
-        self.untruncated = scores.log_softmax(-1)
-        if not len(self.floor):
-            self.floor = scores.new_zeros(len(scores), 1)
+        self.untruncated = log_softmax(scores)
+        if self.floor is None:
+            self.floor = namespace(scores).zeros_like(scores[:, :1])
         if rows.position <= self.longest_prefix:
-            self.floor[rows.per_row([rows.position <= request.start for request in rows.requests])] = (
-                -2 * self.target
-            )
+            self.floor[beside(scores, self.starts)[rows.origins] >= rows.position] = -2 * self.target
         return self.untruncated
 
     def cut(self, scores: Scores, rows: Rows) -> Scores:
-        log_probs = scores if scores is self.untruncated else scores.log_softmax(-1)
-        return keep_at_least(self.floor.minimum(log_probs.amax(-1, keepdim=True)), log_probs, scores)
+        log_probs = scores if scores is self.untruncated else log_softmax(scores)
+        return keep_at_least(namespace(scores).minimum(self.floor, row_max(log_probs)), log_probs, scores)
 
-    def follow(self, tokens: Int[Tensor, " new"], parents: Int[Tensor, " new"] | None, rows: Rows) -> None:
+    def follow(self, tokens: Shaped[Array, " new"], parents: Indices | None, rows: Rows) -> None:
         if self.untruncated is None:  # the tokens came from prefixes
             return
         if parents is None:
-            drawn = self.untruncated.gather(1, tokens[:, None])
+            drawn = take_along(self.untruncated, tokens[:, None])
         else:
-            drawn, self.floor = self.untruncated[parents, tokens, None], self.floor[parents]
-        self.floor = self.floor.sub(drawn + self.target, alpha=self.rate)
+            drawn, self.floor = self.untruncated[parents, tokens][:, None], self.floor[parents]
+        self.floor = self.floor - self.rate * (drawn + self.target)
         self.untruncated = None

@@ -10,13 +10,21 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
-from jaxtyping import Float, Int, Shaped
-from torch import Tensor
 
-from seq2seq.kernels.topk import Scores, argmax
+from seq2seq.arrays import (
+    Array,
+    Device,
+    Scores,
+    Shaped,
+    beside,
+    is_numpy,
+    namespace,
+    on_device,
+    row_numbers,
+    to_numpy,
+)
+from seq2seq.stepper import Indices, Packing, State, Stepper, pause
 from seq2seq.tokens import EOS, SOS
-from seq2seq.types import State, Stepper
 
 if TYPE_CHECKING:
     from seq2seq.decoding.logits import LogitsProcessors
@@ -85,66 +93,63 @@ class Rows(NamedTuple):
     stepper: Stepper
     requests: list[Request]
     position: int
-    features: Float[Tensor, "rows features"]
+    features: Shaped[Array, "rows features"]
     state: State
-    history: Int[Tensor, "rows position"] | None
+    origins: Shaped[Array, " rows"]
+    """Each row's request, by its place among those that the search began with."""
+    history: Shaped[Array, "rows position"] | None
     """The tokens so far, kept only when a processor reads them."""
+    packing: Packing | None = None
 
     @staticmethod
-    def after_sos(
-        stepper: Stepper, requests: list[Request], device: torch.device | str, history: bool
-    ) -> "Rows":
-        sos = torch.full((len(requests),), SOS, device=device)
-        step = stepper.step(sos, stepper.start())
-        return Rows(stepper, requests, 0, step.features, step.state, sos[:, None][:, :0] if history else None)
+    def after_sos(stepper: Stepper, requests: list[Request], device: Device, history: bool) -> "Rows":
+        pause()
+        sos = on_device([SOS] * len(requests), device)
+        features, state, _ = stepper.step(sos, stepper.start())
+        nothing = sos[:, None][:, :0] if history else None
+        return Rows(stepper, requests, 0, features, state, row_numbers(sos), nothing)
 
     @property
     def width(self) -> int:
-        return self.features.shape[0] // len(self.requests)
-
-    def per_row(self, per_request: Sequence[float]) -> Shaped[Tensor, " rows"]:
-        values = torch.from_numpy(np.repeat(per_request, self.width))
-        return values.to(self.features.device, non_blocking=True)
-
-    def prefix_tokens(self) -> Int[Tensor, " rows"]:
-        """The token that each row's prefix dictates here, or -1 past its end."""
-        at = self.position
-        return self.per_row([request.prefix[at] if at < request.start else -1 for request in self.requests])
+        return len(self.packing.rows if self.packing else self.features) // len(self.requests)
 
     def advance(
         self,
-        tokens: Int[Tensor, " new"],
-        parents: Int[Tensor, " new"] | None,
-        kept: Int[Tensor, " kept"] | None = None,
+        tokens: Shaped[Array, " new"],
+        parents: Indices | None,
+        kept: np.ndarray | None = None,
+        packing: Packing | None = None,
     ) -> "Rows":
         """Extend row `parents[i]` (row i, if None) by `tokens[i]`. If requests are dropped, `kept` stay."""
-        requests, state, history = self.requests, self.state, self.history
+        pause()
+        requests, state, origins, history = self.requests, self.state, self.origins, self.history
         if parents is not None:
-            state = state.select(parents, kept)
-            history = None if history is None else history.index_select(0, parents)
+            state = state.select(parents, None if kept is None else beside(tokens, kept), packing)
+            origins, history = origins[parents], None if history is None else history[parents]
         if kept is not None:
             requests = [requests[place] for place in kept.tolist()]
         if history is not None:
-            history = torch.cat([history, tokens[:, None]], dim=1)
-        step = self.stepper.step(tokens, state)
-        return Rows(self.stepper, requests, self.position + 1, step.features, step.state, history)
+            history = namespace(tokens).concatenate([history, tokens[:, None]], 1)
+        features, state, _ = self.stepper.step(tokens, state)
+        return Rows(self.stepper, requests, self.position + 1, features, state, origins, history, packing)
 
     def only(self, place: int) -> "Rows":
         """One request's row, of rows that are one to a request."""
-        row, one = torch.tensor([place], device=self.features.device), slice(place, place + 1)
-        history = None if self.history is None else self.history[one]
-        state = self.state.select(row, row)
-        return Rows(self.stepper, self.requests[one], self.position, self.features[one], state, history)
+        row, requests = beside(self.origins, [place]), [self.requests[place]]
+        state, history = self.state.select(row, row), None if self.history is None else self.history[row]
+        return Rows(
+            self.stepper, requests, self.position, self.features[row], state, self.origins[row], history
+        )
 
 
-BeamScores = Float[Tensor, " rows"]
+BeamScores = Shaped[Array, " rows"]
 """What a strategy has accumulated along each row's path: 0 at the start, -inf in a row that is not live."""
 
 
 class Choice(NamedTuple):
-    tokens: Int[Tensor, " new_rows"]
-    beam_scores: Float[Tensor, " new_rows"]
-    parents: Int[Tensor, " new_rows"] | None = None
+    tokens: Shaped[Array, " new_rows"]
+    beam_scores: Shaped[Array, " new_rows"]
+    parents: Shaped[Array, " new_rows"] | None = None
     """The row that each token extends. None if each extends its own."""
 
 
@@ -153,12 +158,13 @@ class Strategy:
     """How many of a request's best finished paths are its results."""
     prefers_ended = False
     """Whether paths that the length limit cut come after all that ended."""
+    takes_packed_rows = False
 
     def choose(self, scores: Scores, beam_scores: BeamScores, rows: Rows) -> Choice:
         """The next rows, the same number for each request."""
         raise NotImplementedError
 
-    def keep(self, requests: Int[Tensor, " kept"]) -> None:
+    def keep(self, requests: Indices) -> None:
         """Only the requests at these places go on."""
 
     def scores(self, beam_scores: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -182,7 +188,7 @@ class Greedy(Strategy):
     """Take the best token. Under the degeneration penalty, this is contrastive search."""
 
     def choose(self, scores: Scores, beam_scores: BeamScores, rows: Rows) -> Choice:
-        return Choice(argmax(scores), beam_scores)
+        return Choice(scores.argmax(-1), beam_scores)
 
 
 OnChoice = Callable[[Rows, Scores, Choice], object]
@@ -195,30 +201,37 @@ def search(
     rows: Rows, processors: "LogitsProcessors", strategy: Strategy, on_choice: OnChoice | None
 ) -> list[list[Hypothesis]]:
     """Each request's finished paths, best first. A request leaves the batch once its results are settled."""
-    paths, ends = Paths(rows, strategy), {request.end for request in rows.requests}
-    reads_each_step = rows.features.is_cpu or on_choice or processors.is_constrained
-    beam_scores, unread = torch.zeros(len(rows.requests), device=rows.features.device), []
+    paths, xp = Paths(rows, strategy), namespace(rows.features)
+    reads_each_step = is_numpy(rows.features) or on_choice or processors.is_constrained
+    # To leave rows out is to know how many there are, which a GPU is not asked.
+    packs = (
+        is_numpy(rows.features) and strategy.takes_packed_rows and not (on_choice or processors.with_state)
+    )
+    beam_scores, unread = beside(rows.features, [0] * len(rows.requests), np.float32), []
     while True:
         rows = processors.skip_prefixes(rows)
         log_probs, scores = processors(rows)
         tokens, beam_scores, parents = choice = strategy.choose(scores, beam_scores, rows)
         if on_choice:
             on_choice(rows, scores, choice)
-        chosen = log_probs.gather(1, tokens[:, None])[:, 0] if parents is None else log_probs[parents, tokens]
+        chosen = log_probs[row_numbers(tokens) if parents is None else parents, tokens]
         unread.append((choice, chosen, rows.position + 1))
-        beam_scores, kept = beam_scores.masked_fill(tokens == EOS, -math.inf), None
+        beam_scores, kept, packing = xp.where(tokens == EOS, -math.inf, beam_scores), None, None
 
-        if reads_each_step or len(unread) == _GPU_STEPS_UNREAD or rows.position + 1 in ends:
+        if reads_each_step or len(unread) == _GPU_STEPS_UNREAD:
             while unread:
                 paths.extend(*unread.pop(0))
-            if dropped := paths.drop_settled():
-                if not len(dropped[0]):
+            kept = paths.unsettled()
+            if kept is not None:
+                if not len(kept):
                     return paths.hypotheses()
-                kept, staying = (torch.from_numpy(places).to(tokens.device) for places in dropped)
-                strategy.keep(kept)
+                strategy.keep(beside(tokens, kept))
+            if kept is not None or packs:
+                staying, packing = paths.keep(kept, only_live=packs)
+                staying = beside(tokens, staying)
                 tokens, beam_scores = tokens[staying], beam_scores[staying]
                 parents = staying if parents is None else parents[staying]
-        rows = processors.advance(rows, tokens, parents, kept)
+        rows = processors.advance(rows, tokens, parents, kept, packing)
 
 
 class Finished(NamedTuple):
@@ -242,32 +255,36 @@ class Paths:
         """Of the inputs that are still in the batch."""
         self.steps: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         """For each step's nodes: the nodes before them, their tokens and their log-probabilities."""
-        self.size, self.written = 0, 0
+        self.size, self.written, self.first_end = 0, 0, int(self.ends.min())
         self.tips, self.beam_scores = np.full(self.input_count, -1), np.zeros((self.input_count, 1))
         """Each row's last node, and its total by input."""
         self.finished: Finished | None = None
 
-    def extend(self, choice: Choice, log_probs: Float[Tensor, " rows"], written: int) -> None:
+    def extend(self, choice: Choice, log_probs: Shaped[Array, " rows"], written: int) -> None:
         """Add a step's nodes, after which `written` tokens follow sos. File the paths that are over."""
-        tokens = choice.tokens.cpu().numpy()
-        before = self.tips if choice.parents is None else self.tips[choice.parents.cpu().numpy()]
-        self.steps.append((before, tokens, log_probs.cpu().numpy()))
+        tokens = to_numpy(choice.tokens)
+        before = self.tips if choice.parents is None else self.tips[to_numpy(choice.parents)]
+        self.steps.append((before, tokens, to_numpy(log_probs)))
         self.tips = np.arange(self.size, self.size + len(tokens))
         self.size, self.written = self.size + len(tokens), written
-        self.beam_scores = choice.beam_scores.cpu().numpy().astype(float).reshape(len(self.inputs), -1)
+        self.beam_scores = to_numpy(choice.beam_scores).astype(float).reshape(len(self.inputs), -1)
 
-        ended = (tokens == EOS).reshape(self.beam_scores.shape)
-        over = (ended | (self.ends == written)[:, None]) & (self.beam_scores > -math.inf)
-        if over.any():
+        over = ended = (tokens == EOS).reshape(self.beam_scores.shape)
+        if written >= self.first_end:
+            self.beam_scores[self.ends < written] = -math.inf  # a GPU runs on until it is read
+            over = ended | (self.ends == written)[:, None]
+        if np.count_nonzero(over) and np.count_nonzero(over := over & (self.beam_scores > -math.inf)):
             places = over.nonzero()[0]
             lengths = written - self.starts[places]
             scores = self.strategy.scores(self.beam_scores[over], lengths)
             new = Finished(self.inputs[places], self.tips[over.ravel()], lengths, scores, ended[over])
-            self.finished = Finished(*map(np.append, self.finished, new)) if self.finished else new
+            self.finished = (
+                Finished(*map(np.concatenate, zip(self.finished, new, strict=True))) if self.finished else new
+            )
             self.beam_scores[over] = -math.inf
 
-    def drop_settled(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Drop any inputs whose results cannot change, and then return the inputs and rows that stay."""
+    def unsettled(self) -> np.ndarray | None:
+        """The places of the inputs whose results may still change. None if that is all of them."""
         if not self.finished:
             return None
         best, bounds = self.beam_scores.max(1), np.full(self.input_count, math.inf)
@@ -277,12 +294,19 @@ class Paths:
         goes_on = (best > -math.inf) & (
             np.bincount(safe, minlength=self.input_count)[self.inputs] < self.strategy.wanted
         )
-        if goes_on.all():
-            return None
-        staying = goes_on.repeat(self.beam_scores.shape[1]).nonzero()[0]
-        self.inputs, self.starts, self.ends = self.inputs[goes_on], self.starts[goes_on], self.ends[goes_on]
+        return None if goes_on.all() else goes_on.nonzero()[0]
+
+    def keep(self, kept: np.ndarray | None, only_live: bool) -> tuple[np.ndarray, Packing | None]:
+        """Go on with these inputs. Returns the rows that stay, and how they are packed."""
+        stays = self.beam_scores > -math.inf if only_live else np.ones(self.beam_scores.shape, bool)
+        if kept is not None:
+            stays &= np.bincount(kept, minlength=len(stays))[:, None] > 0
+            self.inputs, self.starts, self.ends = self.inputs[kept], self.starts[kept], self.ends[kept]
+        staying = stays.ravel().nonzero()[0]
         self.tips = self.tips[staying]
-        return goes_on.nonzero()[0], staying
+        if not only_live or len(self.inputs) == 1:
+            return staying, None
+        return staying, Packing.of(stays.sum(1) if kept is None else stays[kept].sum(1))
 
     def hypotheses(self) -> list[list[Hypothesis]]:
         """Each input's finished paths, as many as the strategy wants, followed back to their starts."""

@@ -5,20 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-import torch
-from jaxtyping import Float
-from torch import Tensor
+import numpy as np
 
+from seq2seq.arrays import Device, Scores, Shaped, on_device, softmax, to_numpy
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.decode import limited
 from seq2seq.decoding.ensemble import ExpertMinusAmateur
 from seq2seq.decoding.logits import LogitsProcessors, never_written
 from seq2seq.decoding.search import Choice, Request, Rows
-from seq2seq.kernels.topk import Scores
+from seq2seq.kernels.topk import largest
+from seq2seq.stepper import Stepper
 from seq2seq.tokens import EOS
-from seq2seq.types import Stepper
 
-Stages = dict[str, Float[Tensor, " vocabulary"]]
+Stages = dict[str, Shaped[np.ndarray, " vocabulary"]]
 """The model's scores for one token, and then the scores after each option, in order."""
 Status = Literal["kept", "pruned", "finished"]
 
@@ -62,13 +61,14 @@ class Distribution:
     """Of the model's own distribution, in bits."""
 
 
+@np.errstate(all="ignore")
 def replay(
     stepper: Stepper,
     request: Request,
     config: DecodingConfig,
     tokens: Sequence[int],
     pieces: Callable[[Sequence[int]], list[str]],
-    device: torch.device | str,
+    device: Device = None,
     allow_unknown: bool = False,
 ) -> list[Distribution]:
     """The distribution at each of an output's new tokens. `config` is resolved.
@@ -84,15 +84,15 @@ def replay(
 
         def keep(option: str, scores: Scores) -> None:
             stages.pop(option, None)  # mirostat has two turns, and cuts in the second
-            stages[option] = scores[0].to("cpu", copy=True)  # a later ban works in place
+            stages[option] = to_numpy(scores[0]).copy()  # a later ban works in place
 
-        processors = LogitsProcessors(config, requests, torch.tensor(never, device=device), keep)
+        processors = LogitsProcessors(config, requests, never, device, keep)
         rows = processors.skip_prefixes(Rows.after_sos(stepper, requests, device, processors.needs_history))
         for token in tokens:
             stages = {}
             processors(rows)
             yield stages
-            rows = processors.advance(rows, torch.tensor([token], device=device))
+            rows = processors.advance(rows, on_device([token], device))
 
     found = steps(stepper, config)
     if isinstance(stepper, ExpertMinusAmateur):
@@ -107,7 +107,7 @@ def replay(
 def _after_expert(stages: Stages, alone: Stages) -> Stages:
     """Split contrastive decoding's scores into its stages: the expert, its cut, and the subtraction."""
     expert, contrast = alone["model"], stages.pop("model")
-    plausible = expert.masked_fill(contrast.isneginf(), -math.inf)
+    plausible = np.where(contrast > -math.inf, expert, -math.inf)
     return {"model": expert, "plausibility": plausible, "amateur": contrast, **stages}
 
 
@@ -115,9 +115,9 @@ def _distribution(
     stages: Stages, chosen: int, pieces: Callable[..., list[str]], in_log_space: bool
 ) -> Distribution:
     model, final = stages["model"], next(reversed(stages.values()))
-    probs, shares = model.softmax(0), final.softmax(0)
+    probs, shares = softmax(model), softmax(final)
     left = {option: scores > -math.inf for option, scores in stages.items()}
-    cut = model.masked_fill(final > -math.inf, -math.inf)
+    cut = np.where(final > -math.inf, -math.inf, model)
     listed = {chosen, *_best(model, _LIKELIEST), *_best(final, _BEST_LEFT), *_best(cut, _BEST_CUT)}
     tokens = sorted(listed, key=lambda token: -float(model[token]))
     candidates = []
@@ -127,14 +127,14 @@ def _distribution(
         score, share = None if cut_by else float(final[token]), float(shares[token]) if in_log_space else None
         candidates.append(Candidate(piece, rank, token == chosen, float(probs[token]), score, share, cut_by))
     counts = [
-        Stage(option, int(kept.sum()), float(received.softmax(0)[kept].sum()))
+        Stage(option, int(kept.sum()), float(softmax(received)[kept].sum()))
         for (option, kept), received in zip(left.items(), [model, *stages.values()], strict=False)
     ]
-    return Distribution(candidates, counts, float(torch.special.entr(probs).sum()) / math.log(2))
+    return Distribution(candidates, counts, float(-np.nansum(probs * np.log2(probs))))
 
 
-def _best(scores: Float[Tensor, " vocabulary"], count: int) -> list[int]:
-    values, tokens = scores.topk(min(count, len(scores)))
+def _best(scores: Shaped[np.ndarray, " vocabulary"], count: int) -> list[int]:
+    values, tokens = largest(scores[None], count)
     return tokens[values > -math.inf].tolist()
 
 
@@ -161,7 +161,8 @@ class Tree:
     def __call__(self, rows: Rows, scores: Scores, choice: Choice) -> None:
         # The nth branch that was chosen at the last step is this step's nth row.
         before = self.steps[-1] if self.steps else [Branch(0, [], 0.0, 0.0, "kept")]
-        totals = torch.full_like(scores, -math.inf)
+        scores = to_numpy(scores)
+        totals = np.full_like(scores, -math.inf)
         for row, branch in enumerate(before):
             if branch.status == "kept":
                 totals[row] = scores[row] + branch.total
@@ -176,5 +177,5 @@ class Tree:
             if total > -math.inf:
                 step.append(extend(row, token, "finished" if at_limit or token == EOS else "kept"))
                 totals[row, token] = -math.inf  # which leaves the pruned ones
-        misses = (divmod(index, scores.shape[1]) for index in _best(totals.view(-1), self.pruned))
+        misses = (divmod(index, scores.shape[1]) for index in _best(totals.ravel(), self.pruned))
         self.steps.append(step + [extend(row, token, "pruned") for row, token in misses])

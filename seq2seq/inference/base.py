@@ -1,31 +1,27 @@
 """What translators and language models share: from token ids through the search to text."""
 
 import hashlib
-import math
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, cast
 
 import fastchrf
 import numpy as np
-import torch
 
-from seq2seq.checkpoint import SavedModel
-from seq2seq.data.batching import Batches, Examples, in_memory, padded_source
+from seq2seq.arrays import Device, Scores
+from seq2seq.data.batching import Batches, Examples, in_memory, padded
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.decode import decode
-from seq2seq.decoding.ensemble import Ensemble, ExpertMinusAmateur
+from seq2seq.decoding.ensemble import Ensemble, ExpertMinusAmateur, mean_probability
 from seq2seq.decoding.search import Choice, Hypothesis, OnChoice, Request, Rows
 from seq2seq.decoding.trace import Distribution, replay
 from seq2seq.errors import require
-from seq2seq.kernels.device import using_threads
-from seq2seq.model.seq2seq import BoundNetwork, Carried, Seq2Seq
+from seq2seq.info import Model
 from seq2seq.options import refuse_unknown
+from seq2seq.stepper import Stepper, pause
 from seq2seq.tokens import EOS
-from seq2seq.types import Stepper
 
 OnText = Callable[[str], object]
 
@@ -33,13 +29,6 @@ _CPU_ROWS, _GPU_ROWS = 1024, 8192  # decoded at once
 _SCORES_PER_ROW, _SOURCE_TOKENS_PER_ROW = 7500, 12  # beyond these, fewer rows are taken
 _SCORED_TOKENS = 2048
 _CHRF_BLOCK = 16  # samples on each side
-
-ON_PAUSE: ContextVar[Callable[[], None]] = ContextVar("on_pause", default=lambda: None)
-
-
-def pause() -> None:
-    """Mark a point in long work where a server may turn to another request, or drop this one."""
-    ON_PAUSE.get()()
 
 
 @dataclass(frozen=True)
@@ -59,22 +48,20 @@ class Output:
 class TextModel:
     defaults: ClassVar[DecodingConfig]
 
-    def __init__(self, members: Sequence[SavedModel], amateur: SavedModel | None, precision: str) -> None:
+    def __init__(self, members: Sequence[Model], amateur: Model | None, precision: str) -> None:
         """Several members make an ensemble."""
         self.members, self.amateur, self.precision = members, amateur, precision
         self.info, self.tokenizer = members[0].info, members[0].tokenizer
-        self.device = members[0].network.embedding.weight.device
+        self.device = members[0].device
+        self.search_device: Device = None if str(self.device) == "cpu" else self.device
         self._writes_unknown = self.tokenizer.kind == "word"
 
     def __repr__(self) -> str:
-        network, tokenizer = self.network, self.tokenizer
+        tokenizer = self.tokenizer
         languages = " to ".join(filter(None, (tokenizer.source_lang, tokenizer.target_lang)))
-        attention = network.decoder.attention
         parts = [
-            languages if network.encoder else tokenizer.target_lang,
-            network.cell.__name__,
-            network.encoder and (type(attention).__name__ if attention else "no attention"),
-            f"{sum(weights.numel() for weights in network.parameters()):,} weights",
+            languages if self.info.kind == "translator" else tokenizer.target_lang,
+            *self.members[0].shape(),
             f"{tokenizer.size:,} {tokenizer.kind} tokens",
             len(self.members) > 1 and f"the first of an ensemble of {len(self.members)}",
             self.amateur and "with an amateur",
@@ -83,7 +70,7 @@ class TextModel:
         return f"<{type(self).__name__}: {', '.join(str(part) for part in parts if part)}>"
 
     @property
-    def network(self) -> Seq2Seq:
+    def network(self) -> Any:
         """The nn.Module; of an ensemble, the first. int8 decoding uses a copy, made at its first use."""
         return self.members[0].network
 
@@ -113,9 +100,6 @@ class TextModel:
         """What the decoder was fed after sos: the prefix, and the output without its eos."""
         return [*request.prefix, *(token for token in self.ids(output) if token != EOS)]
 
-    def decoding_network(self, model: SavedModel) -> Seq2Seq:
-        return model.in_int8 if self.precision == "int8" else model.network
-
     @cached_property
     def id_of(self) -> dict[str, int]:
         """Each token's id, by its name."""
@@ -125,13 +109,12 @@ class TextModel:
         """One request's outputs, with each step of its search passed to `on_choice`."""
         return self._search([request], config, None, on_choice)[0]
 
-    @torch.inference_mode()
     def distributions(self, request: Request, config: DecodingConfig, output: Output) -> list[Distribution]:
         """What each token of a request's output was chosen from."""
-        stepper, tokens = self._stepper([request], config), self.ids(output)
-        return replay(
-            stepper, request, config, tokens, self.tokenizer.pieces, self.device, self._writes_unknown
-        )
+        model, tokens, pieces = self.members[0], self.ids(output), self.tokenizer.pieces
+        with model.running():
+            stepper = self._stepper([request], config)
+            return replay(stepper, request, config, tokens, pieces, self.search_device, self._writes_unknown)
 
     def _search(
         self,
@@ -147,12 +130,12 @@ class TextModel:
             chosen = [requests[i] for i in batch]
             wanted = {each.token for request in chosen for each in request.placeholders}
             unwanted = set(self.tokenizer.placeholder_ids.values()) - wanted
-            with torch.inference_mode(), using_threads(self.members[0].threads):
+            with self.members[0].running():
                 results = decode(
                     self._stepper(chosen, config),
                     chosen,
                     config,
-                    device=self.device,
+                    device=self.search_device,
                     utility=self._pairwise_chrf,
                     on_choice=self._streamer(chosen[0], on_text) if on_text else on_choice,
                     allow_unknown=self._writes_unknown,
@@ -163,7 +146,7 @@ class TextModel:
         return outputs
 
     def _batches(self, requests: list[Request], config: DecodingConfig) -> Iterator[list[int]]:
-        rows = _GPU_ROWS if self.device.type == "cuda" else _CPU_ROWS
+        rows = _GPU_ROWS if str(self.device).startswith("cuda") else _CPU_ROWS
         rows = min(rows, rows * _SCORES_PER_ROW // self.tokenizer.output_size)
         lengths = [len(request.source) + len(request.prefix) for request in requests]
         # Masking for placeholders slows a whole batch, so where there are several they get their own.
@@ -180,14 +163,10 @@ class TextModel:
                 start += count
 
     def _stepper(self, requests: list[Request], config: DecodingConfig) -> Stepper:
-        source = (
-            padded_source([request.source for request in requests]).to(self.device)
-            if requests[0].source
-            else None
-        )
+        source = padded([request.source for request in requests]) if requests[0].source else None
 
-        def bind(model: SavedModel) -> Stepper:
-            return BoundNetwork(self.decoding_network(model), source, len(requests))
+        def bind(model: Model) -> Stepper:
+            return model.bind(source, len(requests), self.precision)
 
         steppers = [bind(member) for member in self.members]
         expert = Ensemble(steppers) if len(steppers) > 1 else steppers[0]
@@ -216,9 +195,9 @@ class TextModel:
         (shown,) = self.tokenizer.decode([tokens])
         on_text(shown)
 
-        def on_choice(rows: Rows, scores: torch.Tensor, choice: Choice) -> None:
+        def on_choice(rows: Rows, scores: Scores, choice: Choice) -> None:
             nonlocal shown
-            tokens.append(token := int(choice.tokens))  # of the only row
+            tokens.append(token := int(choice.tokens[0]))  # of the only row
             (text,) = self.tokenizer.decode([tokens])
             on_text(text[len(shown) :])
             shown = text
@@ -227,24 +206,23 @@ class TextModel:
 
         return on_choice
 
-    @torch.inference_mode()
     def forced_log_probs(self, examples: Examples) -> list[np.ndarray]:
-        """The log-probability of each target's tokens and eos, under teacher forcing and never in int8."""
+        """The log-probability of each target's tokens and eos, under teacher forcing."""
         require(not self.amateur, "An expert minus an amateur gives no probabilities. Leave out --amateur.")
         batches = Batches(examples, _SCORED_TOKENS, self.info.model.window, self.info.model.carry_state)
         log_probs = np.zeros(batches.tokens)
-        states: Sequence[Carried] = [()] * len(self.members)
+        states: Sequence[Any] = [()] * len(self.members)
         for plan in batches.plan():
-            batch = batches.build(plan)
-            time, row = np.divmod(batch.positions.numpy(), len(plan.starts))
-            results = (
-                member.network.log_probs(batch.to(self.device), state)
-                for member, state in zip(self.members, states, strict=True)
-            )
-            with using_threads(self.members[0].threads):
-                each, states = zip(*results, strict=True)
-            mean = torch.stack(each).logsumexp(0) - math.log(len(each))
-            log_probs[plan.starts[row] + time] = mean.cpu().numpy()
+            pause()
+            with self.members[0].running():
+                results = [
+                    member.log_probs(batches, plan, state)
+                    for member, state in zip(self.members, states, strict=True)
+                ]
+            each, states = zip(*results, strict=True)
+            lengths = plan.ends - plan.starts
+            time, row = np.nonzero(np.arange(lengths.max())[:, None] < lengths)
+            log_probs[plan.starts[row] + time] = mean_probability(each)
         return np.split(log_probs, batches.target.bounds[1:])[:-1]
 
     def _scored(self, texts: list[str], sources: list[list[int]] | None = None) -> list[Output]:

@@ -7,20 +7,19 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-import torch
-from jaxtyping import Float
-from torch.nn import functional as F
 
-from seq2seq.data.batching import padded_source
+from seq2seq.arrays import Shaped, on_device, to_numpy, unit_vectors
+from seq2seq.data.batching import padded
 from seq2seq.data.tokenizer import SPECIAL_PIECES, Tokenizer
 from seq2seq.decoding.beam import length_divisor
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.search import Request
 from seq2seq.decoding.trace import Branch, Distribution, Status, Tree
 from seq2seq.errors import require
-from seq2seq.inference.base import Output, TextModel, pause
+from seq2seq.inference.base import Output, TextModel
 from seq2seq.inference.placeholders import Masked
 from seq2seq.inference.translator import Sentence, Translator
+from seq2seq.stepper import pause
 from seq2seq.tokens import SOS, TERMS
 
 _PRUNED_SHOWN = 3  # at each step of a tree
@@ -59,16 +58,21 @@ def alignment(translator: Translator, sentence: Sentence, rank: int = 0) -> Alig
     )
 
 
-@torch.inference_mode()
 def _attention_weights(
     translator: Translator, source: Sequence[int], written: Sequence[int]
-) -> Float[np.ndarray, "written source"] | None:
+) -> Shaped[np.ndarray, "written source"] | None:
     """The mean over the heads. Feeding an output back gives the weights, so the search need keep none."""
-    network, device = translator.network, translator.device
-    state = network.start(padded_source([source]).to(device), 1)
-    tokens = torch.tensor([SOS, *written], device=device)[:, None]
-    _, _, weights = network.decoder.unroll(network.fed(tokens), state)
-    return None if weights is None else weights[0].float().mean(0).cpu().numpy()
+    model, weights = translator.members[0], []
+    with model.running():
+        stepper = model.bind(padded([source]), 1, "float32")
+        state = stepper.start()
+        for token in (SOS, *written):
+            pause()
+            _, state, attention = stepper.step(on_device([token], translator.search_device), state)
+            if attention is None:
+                return None
+            weights.append(to_numpy(attention[0]).mean(0))
+    return np.stack(weights)
 
 
 def words_of(tokenizer: Tokenizer, ids: Sequence[int]) -> tuple[list[slice], list[str]]:
@@ -168,10 +172,9 @@ class Neighbourhood:
     neighbours: list[Neighbour]
 
 
-@torch.inference_mode()
 def neighbours(model: TextModel, word: str, count: int, as_token: bool = False) -> Neighbourhood:
     """The tokens whose embeddings are nearest to a word's, by cosine."""
-    tokenizer, rows = model.tokenizer, model.network.embedding.weight
+    tokenizer, rows = model.tokenizer, model.members[0].embeddings
     if as_token:
         ids = [model.id_of[word]] if word in model.id_of else []
         require(ids, f"This model has no token {word!r}. Look it up as a word.")
@@ -179,8 +182,8 @@ def neighbours(model: TextModel, word: str, count: int, as_token: bool = False) 
         spellings = [tokenizer.normalise_source(word), tokenizer.normalise_target(word)]
         ids = min(tokenizer.encode_normalised(spellings), key=len)
         require(ids, "The word is empty. Type one.")
-    cosines = F.cosine_similarity(rows, rows[ids].mean(0, keepdim=True))
+    cosines = unit_vectors(rows) @ unit_vectors(rows[ids].mean(0))
     skipped = {*ids, *SPECIAL_PIECES}
-    nearest = [token for token in cosines.argsort(descending=True).tolist() if token not in skipped][:count]
+    nearest = [token for token in (-cosines).argsort().tolist() if token not in skipped][:count]
     found = map(Neighbour, tokenizer.pieces(nearest), cosines[nearest].tolist())
     return Neighbourhood(tokenizer.pieces(ids), list(found))

@@ -10,6 +10,7 @@ from seq2seq.files import user_path
 from seq2seq.inference.config import RuntimeConfig
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.translator import Translator, TwoWayTranslator
+from seq2seq.info import Model
 from seq2seq.kernels.device import choose_device, decoding_precision
 from seq2seq.model.custom import import_classes
 from seq2seq.options import refuse_unknown
@@ -57,9 +58,7 @@ def load(
     return loaded.direction_of("", runtime.to)
 
 
-def text_model(
-    members: list[SavedModel], amateur: SavedModel | None, precision: str
-) -> Translator | LanguageModel:
+def text_model(members: Sequence[Model], amateur: Model | None, precision: str) -> Translator | LanguageModel:
     info = members[0].info
     if info.kind != "translator":
         return LanguageModel(members, amateur, precision)

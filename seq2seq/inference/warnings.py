@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 import regex
-from torch.nn import functional as F
 
+from seq2seq.arrays import unit_vectors
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.inference.base import Output
@@ -83,8 +83,8 @@ class _Lexicon:
         sources, targets = map(sorted, tokenizer.own_tokens)
         self.is_aligned = bool(sources and targets) and tokenizer.kind != "char"
         if self.is_aligned:
-            rows = model.network.embedding.weight.detach().float().cpu()
-            self.rows = F.normalize(rows - rows[targets].mean(0)).numpy()
+            rows = model.members[0].embeddings
+            self.rows = unit_vectors(rows - rows[targets].mean(0))
             self.targets = self.rows[targets].T
             # Without alignments, a word's nearest target is no nearer than its farthest is far.
             cosines = self.rows[sources[:: 1 + len(sources) // 200]] @ self.targets

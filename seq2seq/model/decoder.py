@@ -1,28 +1,42 @@
 """The one decoder. With a source to attend to it translates, and without one it is a language model."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor, nn
 
 from seq2seq.model.attention import Attention, Weights
 from seq2seq.model.cells import Cell, CellState
 from seq2seq.model.config import ModelConfig
 from seq2seq.model.layers import Dropout, layer_norm
-from seq2seq.types import State, Steps
+from seq2seq.stepper import Indices, Packing, parent_places
+from seq2seq.types import Steps
 
 
 class DecoderState(NamedTuple):
     layers: tuple[CellState, ...]
-    memory: State | None
+    memory: Any
     """Whatever the attention keeps."""
+    packing: Packing | None = None
 
     def select(
-        self, rows: Int[Tensor, " new_rows"], inputs: Int[Tensor, " kept"] | None = None
+        self, rows: Indices, inputs: Indices | None = None, packing: Packing | None = None
     ) -> "DecoderState":
+        """The indices may be NumPy's."""
+        rows, inputs = torch.as_tensor(rows), None if inputs is None else torch.as_tensor(inputs)
+        packing = packing and Packing(*map(torch.as_tensor, packing))
         layers = tuple(tuple(vector.index_select(0, rows) for vector in layer) for layer in self.layers)
-        return DecoderState(layers, self.memory and self.memory.select(rows, inputs))
+        memory = self.memory and self.memory.select(parent_places(rows, self.packing, packing), inputs)
+        return DecoderState(layers, memory, packing)
+
+    def spread(self, x: Steps) -> Steps:
+        """The rows as attention takes them, the same number for each sentence."""
+        return x[0].index_select(0, self.packing.rows)[None] if self.packing else x
+
+    def packed(self, x: Steps) -> Steps:
+        """Undoes `spread`."""
+        return x[0].index_select(0, self.packing.places)[None] if self.packing else x
 
 
 class Decoder(nn.Module):
@@ -55,23 +69,23 @@ class Decoder(nn.Module):
         """Feed embedded tokens. Returns each step's features, the state after the last, and attention."""
         h, memory, layers, contexts, weights = x, state.memory, [], [], None
         if self.attention:
-            x = self.attention.decoder_inputs(x, memory)
+            x = state.packed(self.attention.decoder_inputs(state.spread(x), memory))
         for depth, (cell, norm, layer) in enumerate(zip(self.cells, self.norms, state.layers, strict=True)):
             outputs, layer = self.dropout.run(cell, x, layer)
             layers.append(layer)
             h = h + norm(outputs) if depth and self.residual else norm(outputs)
             if self.attention and depth == 0:
-                context, weights, memory = self.attention(h, memory)
-                contexts = [context]
+                context, weights, memory = self.attention(state.spread(h), memory)
+                contexts = [state.packed(context)]
             x = self.dropout(torch.cat([h, *contexts], -1) if contexts else h)
         features = self.readout(x)
         if self.feedforward:
             features = features + self.feedforward(features)
-        return self.final_norm(features), DecoderState(tuple(layers), memory), weights
+        return self.final_norm(features), DecoderState(tuple(layers), memory, state.packing), weights
 
     def step(
         self, x: Float[Tensor, "rows size"], state: DecoderState
-    ) -> tuple[Float[Tensor, "rows features"], DecoderState, Float[Tensor, "rows heads source"] | None]:
+    ) -> tuple[Float[Tensor, "rows features"], DecoderState, Float[Tensor, "places heads source"] | None]:
         """`unroll` for one token."""
         features, state, weights = self.unroll(x[None], state)
         return features[0], state, None if weights is None else weights.transpose(1, 2).flatten(0, 1)

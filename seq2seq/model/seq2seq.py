@@ -17,8 +17,9 @@ from seq2seq.model.custom import Classes, class_named
 from seq2seq.model.decoder import Decoder, DecoderState
 from seq2seq.model.encoder import Encoder
 from seq2seq.model.layers import Dropout, Embedding, TiedOutput, WeightDropout
+from seq2seq.stepper import Step
 from seq2seq.tokens import PAD, SOS
-from seq2seq.types import Batch, Step
+from seq2seq.types import Batch
 
 Carried = tuple[CellState, ...]
 """The decoder's layers at the end of a batch, for a batch that continues it."""

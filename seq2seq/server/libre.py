@@ -11,7 +11,6 @@ from seq2seq.data.tokenizer import in_target_script
 from seq2seq.documents.document import Document, untagged
 from seq2seq.documents.html import translate_html
 from seq2seq.errors import require
-from seq2seq.inference.base import pause
 from seq2seq.inference.translator import Translator, joined
 from seq2seq.server.service import (
     AUTO,
@@ -23,6 +22,7 @@ from seq2seq.server.service import (
     languages,
     translate_lines,
 )
+from seq2seq.stepper import pause
 
 B = TypeVar("B", bound=BaseModel)
 

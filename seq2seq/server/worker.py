@@ -4,19 +4,19 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count, islice
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-import torch
 from greenlet import getcurrent, greenlet
 from starlette.exceptions import HTTPException
 
 from seq2seq.decoding.config import DecodingConfig
-from seq2seq.inference.base import ON_PAUSE, TextModel, pause
+from seq2seq.inference.base import TextModel
 from seq2seq.inference.translator import Sentence, Translator
+from seq2seq.stepper import ON_PAUSE
 
 T = TypeVar("T")
 Translations = dict[object, list[list[Sentence]]]
@@ -68,14 +68,6 @@ class _Job:
             scheduler.switch()
 
 
-def _pause_at_each_step(models: Iterable[TextModel]) -> None:
-    """Call `pause()` at each embedding look-up, which begins every decoder step and every encoding."""
-    for model in models:
-        for member in model.members:
-            for network in {member.network, model.decoding_network(member)}:
-                network.embedding.register_forward_pre_hook(lambda *_: pause())
-
-
 class _Batch:
     """Translation requests that share a search."""
 
@@ -95,7 +87,7 @@ class Worker:
         self._open_batches = WeakValueDictionary[Hashable, _Batch]()
         self._queues = WeakValueDictionary[Hashable, asyncio.Lock]()
         self._busy_queue: Hashable = None  # the queue that was last seen to batch several requests
-        MODEL_THREAD.submit(_pause_at_each_step, models).result()
+        self._models = [model.members[0] for model in models]
 
     async def run(self, call: Callable[[], T]) -> T:
         with self._admitted():
@@ -162,15 +154,18 @@ class Worker:
         MODEL_THREAD.submit(self._schedule)
         return asyncio.wrap_future(job.answer)
 
-    @torch.inference_mode()  # the mode is the thread's, so a job that left it would do so for paused ones too
     def _schedule(self) -> None:
         """Run the job that has had the least time, and now and then the oldest, so that none starves."""
-        for turn in count(1):
-            if not self._jobs:
-                return
-            job = min(self._jobs, key=lambda job: job.spent) if turn % _OLDEST_EVERY else self._jobs[0]
-            if job.take_turn():
-                self._jobs.remove(job)
+        with ExitStack() as settings:
+            # PyTorch's mode is the thread's, so a job that left it would do so for paused ones too.
+            for model in self._models:
+                settings.enter_context(model.running())
+            for turn in count(1):
+                if not self._jobs:
+                    return
+                job = min(self._jobs, key=lambda job: job.spent) if turn % _OLDEST_EVERY else self._jobs[0]
+                if job.take_turn():
+                    self._jobs.remove(job)
 
 
 async def _wait_for_arrivals(batch: _Batch) -> None:

@@ -14,9 +14,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from seq2seq.checkpoint import (
-    CHECKPOINTS,
     HISTORY_FILE,
-    INFO_FILE,
     READY_FILE,
     REPLACEMENT,
     WEIGHTS_FILE,
@@ -26,6 +24,7 @@ from seq2seq.checkpoint import (
 )
 from seq2seq.errors import UserError, say
 from seq2seq.files import DRAFT_SUFFIX, patiently, replacing, user_path, write_json
+from seq2seq.info import CHECKPOINTS, INFO_FILE
 from seq2seq.training.config import CORPUS_LISTS, LaunchConfig, Options, normalised
 
 RUN_FILE = "run.json"

@@ -10,6 +10,8 @@ from seq2seq.errors import UserError
 from seq2seq.tokens import EOS, UNK
 from tests.decoding.toys import Fixed, Toy, enumerate_outputs, features_along, forced, run, spelled, texts
 
+pytestmark = pytest.mark.usefixtures("both_libraries")
+
 PENALTIES = [
     ({}, lambda length: 1),
     ({"length_penalty": "power", "length_alpha": 1.5}, lambda length: length**1.5),
@@ -70,7 +72,8 @@ def test_stopping_early_equals_running_to_the_limit(penalty, n_best, monkeypatch
     assert early == outputs()
 
 
-def test_the_search_stops_once_no_live_path_can_win():
+def test_the_search_stops_once_no_live_path_can_win(monkeypatch):
+    monkeypatch.setattr("seq2seq.decoding.search._GPU_STEPS_UNREAD", 1)
     toy = Fixed([0], [0.9, 0.05, 0.05])
     assert texts(run(toy, beam=3)) == [[[]]]
     assert toy.rows_scored == [1]
@@ -157,3 +160,9 @@ def test_capped_exact_search_says_so_and_is_no_worse_than_beam():
     assert capped.proved is False
     assert capped.score >= run(beam_toy, 12, **options)[0][0].score
     assert sum(toy.rows_scored) - sum(beam_toy.rows_scored) == 10
+
+
+def test_a_margin_drops_the_paths_that_trail():
+    probs = [0.0, 0.9, 0.09, 0.01]
+    counts = [len(run(Fixed([0], probs), 1, beam=3, n_best=3, beam_margin=m)[0]) for m in (1, 3, 5, 0)]
+    assert counts == [1, 2, 3, 3]

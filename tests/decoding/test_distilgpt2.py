@@ -8,8 +8,8 @@ from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, DynamicCache
 
 from seq2seq.decoding.search import Request
+from seq2seq.stepper import Step
 from seq2seq.tokens import EOS, PAD, SOS, UNK
-from seq2seq.types import Step
 from tests.decoding.toys import run, texts
 
 PROMPT = [464, 5342, 531]  # "The minister said"
@@ -30,7 +30,7 @@ def gpt():
 class Cache(NamedTuple):
     layers: list
 
-    def select(self, rows, inputs=None):
+    def select(self, rows, inputs=None, packing=None):
         return Cache([(keys[rows], values[rows]) for keys, values in self.layers])
 
 

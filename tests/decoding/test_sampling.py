@@ -14,6 +14,8 @@ from seq2seq.decoding.search import Request
 from seq2seq.tokens import EOS
 from tests.decoding.toys import Fixed, Toy, enumerate_outputs, run, spelled, texts
 
+pytestmark = pytest.mark.usefixtures("both_libraries")
+
 
 def assert_frequencies(draws, probs):
     counts, total = Counter(draws), len(draws)

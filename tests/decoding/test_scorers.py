@@ -14,6 +14,8 @@ from seq2seq.tokens import EOS
 
 seeded = settings(derandomize=True, max_examples=40, deadline=None, database=None)
 
+on_both = pytest.mark.parametrize("kind", [torch.Tensor.numpy, torch.Tensor.clone], ids=["numpy", "torch"])
+
 
 @st.composite
 def distributions(draw):
@@ -37,12 +39,13 @@ TRUNCATIONS = {
 
 
 @pytest.mark.parametrize("name", TRUNCATIONS)
+@on_both
 @seeded
 @given(scores=distributions(), data=st.data())
-def test_truncation_keeps_what_transformers_keeps(name, scores, data):
+def test_truncation_keeps_what_transformers_keeps(kind, name, scores, data):
     ours, theirs, values = TRUNCATIONS[name]
     value, before = data.draw(st.sampled_from(values)), scores.clone()
-    cut = ours(scores, value)
+    cut = torch.as_tensor(ours(kind(scores), value))
     kept = cut.isfinite()
     assert torch.equal(scores, before)
     assert kept.any(-1).all()
@@ -108,17 +111,18 @@ def test_a_ban_gives_way_only_in_a_row_that_it_would_empty():
 @seeded
 @given(scores=distributions(), k=st.sampled_from([1, 5, 40]))
 def test_largest_equals_topk(scores, k):
-    values, columns = topk.largest(scores, k)
+    values, columns = map(torch.as_tensor, topk.largest(scores.numpy(), k))
     assert torch.equal(values, scores.topk(min(k, scores.shape[1])).values)
     assert torch.equal(values, scores.gather(1, columns))
     assert all(len(set(row)) == len(row) for row in columns.tolist())
 
 
+@on_both
 @seeded
 @given(scores=distributions(), mass=st.sampled_from([1e-30, 0.3, 0.77, 1.0, 2.0]))
-def test_first_reaching_inverts_the_running_sum(scores, mass):
+def test_first_reaching_inverts_the_running_sum(kind, scores, mass):
     probs = scores.softmax(-1)
-    place = topk.first_reaching(probs, torch.full((len(probs), 1), mass))
+    place = torch.as_tensor(topk.first_reaching(kind(probs), kind(torch.full((len(probs), 1), mass))))
     weight, reached = probs.gather(1, place), probs.double().cumsum(-1).gather(1, place)
     assert (weight > 0).all()
     assert (reached >= min(mass, 1) - 1e-5).all()

@@ -10,6 +10,8 @@ from seq2seq.errors import UserError
 from seq2seq.tokens import EOS, PAD, SOS, UNK
 from tests.decoding.toys import Fixed, Toy, features_along, forced, run, spelled, texts
 
+pytestmark = pytest.mark.usefixtures("both_libraries")
+
 METHODS = [
     {"strategy": "greedy"},
     {"strategy": "greedy", "repetition_penalty": 2, "no_repeat_ngram": 2},
@@ -134,7 +136,8 @@ def test_a_prefix_counts_as_history(method):
     assert texts(run(Fixed(range(3), [0.1, 0.4, 0.3, 0.2]), requests, **method)) == [[[6]], [[5]], [[4]]]
 
 
-def test_a_long_prompt_is_not_scored_and_finished_inputs_leave():
+def test_a_long_prompt_is_not_scored_and_finished_inputs_leave(monkeypatch):
+    monkeypatch.setattr("seq2seq.decoding.search._GPU_STEPS_UNREAD", 1)
     toy = Toy(range(2), eos_bias=-30)
     run(toy, [Request(2, prefix=[4] * 10), Request(3, prefix=[5] * 300)])
     assert toy.rows_scored == [2, 2, 1, 1, 1]
@@ -160,7 +163,7 @@ def test_the_unknown_word_is_written_only_if_allowed(allowed):
 @pytest.mark.parametrize("strategy", ["greedy", "sample", "contrastive"])
 def test_streamed_tokens_are_the_output(strategy):
     streamed = []
-    listener = {"on_choice": lambda rows, scores, choice: streamed.append(int(choice.tokens))}
+    listener = {"on_choice": lambda rows, scores, choice: streamed.append(int(choice.tokens[0]))}
     for number, request in enumerate(REQUESTS):
         streamed.clear()
         ((found,),) = run(Toy([number]), [request], listener, strategy=strategy)

@@ -10,6 +10,8 @@ from seq2seq.errors import UserError
 from seq2seq.tokens import EOS
 from tests.decoding.toys import Fixed, Toy, enumerate_outputs, features_along, forced, run, spelled, texts
 
+pytestmark = pytest.mark.usefixtures("both_libraries")
+
 REQUESTS = [Request(4 + number) for number in range(6)]
 
 

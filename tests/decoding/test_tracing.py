@@ -11,6 +11,8 @@ from seq2seq.decoding.search import Request
 from seq2seq.decoding.trace import Tree, replay
 from tests.decoding.toys import Fixed, Toy, run, spelled
 
+pytestmark = pytest.mark.usefixtures("both_libraries")
+
 
 def replayed(toy, request, tokens, **options):
     config = DecodingConfig(**options).resolved(DecodingConfig())
@@ -103,7 +105,7 @@ def test_a_ban_is_not_charged_to_the_model():
 )
 def test_a_replay_meets_the_scores_that_the_search_met(options):
     toy, request, met = Toy([2], eos_bias=-9.0), Request(10, (5, 7), seed=3), []
-    watch = {"on_choice": lambda rows, scores, choice: met.append(scores[0].clone())}
+    watch = {"on_choice": lambda rows, scores, choice: met.append(torch.tensor(scores[0].tolist()))}
     ((found,),) = run(toy, [request], watch, **options)
     for seen, scores, token in zip(
         replayed(toy, request, found.tokens, **options), met, found.tokens, strict=True

@@ -1,5 +1,6 @@
 """Small models, and slow, obvious ways to score their outputs."""
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -8,19 +9,29 @@ import torch
 from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.decode import decode
 from seq2seq.decoding.search import Request
+from seq2seq.stepper import OnNumpy, Packing, Step
 from seq2seq.tokens import EOS, SOS
-from seq2seq.types import Step
+
+DEVICE = None
+"""Where `run` searches. The fixture `both_libraries` sets it."""
 
 
 class ToyState(NamedTuple):
     hidden: torch.Tensor
     memory: torch.Tensor  # one row for each input, shared by its rows as an encoder's memory is
+    packing: Packing | None = None
 
-    def select(self, rows, inputs=None):
-        kept = torch.arange(len(self.memory)) if inputs is None else inputs
-        owners = rows // (len(self.hidden) // len(self.memory))
-        assert torch.equal(owners, kept.repeat_interleave(len(rows) // len(kept))), "rows left their input"
-        return ToyState(self.hidden[rows], self.memory[kept])
+    def owners(self):
+        """Each row's input, by its place in the grid."""
+        if self.packing:
+            return torch.as_tensor(self.packing.places) // (len(self.packing.rows) // len(self.memory))
+        return torch.arange(len(self.hidden)) // (len(self.hidden) // len(self.memory))
+
+    def select(self, rows, inputs=None, packing=None):
+        kept = torch.arange(len(self.memory)) if inputs is None else torch.as_tensor(inputs)
+        new = ToyState(self.hidden[rows], self.memory[kept], packing)
+        assert torch.equal(self.owners()[rows], kept[new.owners()]), "rows left their input"
+        return new
 
 
 class Toy:
@@ -44,9 +55,9 @@ class Toy:
         return ToyState(torch.zeros_like(memory), memory)
 
     def step(self, tokens, state):
-        memory = state.memory.repeat_interleave(len(tokens) // len(state.memory), dim=0)
+        memory = state.memory[state.owners()]
         hidden = torch.tanh(self.embeddings[tokens] + state.hidden @ self.recurrent + memory)
-        return Step(hidden, ToyState(hidden, state.memory))
+        return Step(hidden, state._replace(hidden=hidden))
 
     def scores(self, features):
         self.rows_scored.append(len(features))
@@ -72,7 +83,17 @@ def run(toy, requests=8, decode_options=None, **options):
     """Decode. A number stands for a request of that length for each input, seeded by the input."""
     if isinstance(requests, int):
         requests = [Request(requests, seed=number) for number in toy.inputs]
-    return decode(toy, requests, DecodingConfig(**options), device="cpu", **(decode_options or {}))
+    if DEVICE is None:
+        toy = on_numpy(toy)
+    return decode(toy, requests, DecodingConfig(**options), device=DEVICE, **(decode_options or {}))
+
+
+def on_numpy(stepper):
+    if not hasattr(stepper, "members"):
+        return OnNumpy(stepper)
+    stepper = copy.copy(stepper)
+    stepper.members = list(map(OnNumpy, stepper.members))
+    return stepper
 
 
 def texts(results):

@@ -8,8 +8,9 @@ import torch
 
 import seq2seq
 from seq2seq import UserError
-from seq2seq.checkpoint import FORMAT, SavedModel
+from seq2seq.checkpoint import SavedModel
 from seq2seq.data.tokenizer import Tokenizer, side_of
+from seq2seq.info import FORMAT
 
 FORMATS = Path(__file__).parents[1] / "formats"
 FILES = ["model.json", "model.safetensors", "tokenizer.json", "tokenizer.model"]

@@ -12,9 +12,9 @@ from dataclasses import asdict, replace
 import httpx
 import pytest
 
-from seq2seq.checkpoint import ModelInfo
 from seq2seq.cli.main import run
 from seq2seq.errors import UserError
+from seq2seq.info import ModelInfo
 from seq2seq.server.app import Listener
 from seq2seq.server.config import ServerConfig
 

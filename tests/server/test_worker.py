@@ -13,11 +13,11 @@ import pytest
 from starlette.exceptions import HTTPException
 
 from seq2seq.errors import UserError, require
-from seq2seq.inference.base import pause
 from seq2seq.inference.translator import joined
 from seq2seq.model.seq2seq import BoundNetwork
 from seq2seq.server import worker as worker_module
 from seq2seq.server.worker import MODEL_THREAD, Worker
+from seq2seq.stepper import pause
 
 ENGLISH, URDU = "The king eats fish.", "بادشاہ مچھلی کھاتا ہے۔"
 PAIR = {"source": "en", "target": "ur"}
