@@ -22,7 +22,7 @@ def gpt():
         folder = snapshot_download(
             "distilbert/distilgpt2", allow_patterns=["config.json", "model.safetensors"]
         )
-        return AutoModelForCausalLM.from_pretrained(folder).eval()
+        return AutoModelForCausalLM.from_pretrained(folder).eval().requires_grad_(False)
     except Exception as error:  # the Hub's client has many ways to say that it is out of reach
         pytest.skip(f"distilbert/distilgpt2 cannot be had: {type(error).__name__}")
 

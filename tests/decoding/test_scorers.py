@@ -50,9 +50,9 @@ def test_truncation_keeps_what_transformers_keeps(kind, name, scores, data):
     assert torch.equal(scores, before)
     assert kept.any(-1).all()
     assert torch.equal(cut, scores.masked_fill(~kept, -math.inf))
-    # In a long row, rounding can move the boundary by a token.
+    # In a long row, rounding can swap the two tokens at the boundary.
     differences = (kept != theirs(value)(None, scores.clone()).isfinite()).sum(-1)
-    assert differences.max() <= (scores.shape[1] > 1000 and name != "top_k")
+    assert differences.max() <= 2 * (scores.shape[1] > 1000 and name != "top_k")
 
 
 @pytest.mark.parametrize("make", [truncation.top_p, truncation.typical])

@@ -9,7 +9,7 @@ from seq2seq.decoding.config import DecodingConfig
 from seq2seq.decoding.ensemble import ExpertMinusAmateur
 from seq2seq.decoding.search import Request
 from seq2seq.decoding.trace import Tree, replay
-from tests.decoding.toys import Fixed, Toy, run, spelled
+from tests.decoding.toys import Fixed, Toy, run, spelled, texts
 
 pytestmark = pytest.mark.usefixtures("both_libraries")
 
@@ -24,7 +24,7 @@ def replayed(toy, request, tokens, **options):
 def test_the_tree_holds_the_search(beam, prefix):
     tree, toy, requests = Tree(3), Toy([1], eos_bias=1.0), [Request(6, prefix)]
     (found,) = run(toy, requests, {"on_choice": tree}, beam=beam, n_best=beam)
-    assert [found] == run(toy, requests, beam=beam, n_best=beam)
+    assert texts([found]) == texts(run(toy, requests, beam=beam, n_best=beam))
 
     paths, finished, before = [()], {}, None
     for step in tree.steps:

@@ -51,6 +51,7 @@ class Endless:
                 self.began.release()
                 try:
                     while self.holding:
+                        pause()
                         real(*arguments)
                 finally:
                     self.ended.release()
@@ -157,7 +158,7 @@ def test_a_batch_leaves_out_the_long_and_the_departed_and_outlasts_a_departure(t
         return translator.sentences(lines, config)
 
     async def crowd():
-        worker, method = Worker(4), translator.method()
+        worker, method = Worker(4, [translator]), translator.method()
         early, late, staying, long = (
             asyncio.create_task(worker.sentences(spy, method, [line]))
             for line in ("early", "late", ENGLISH, PAGE)
@@ -190,7 +191,7 @@ def test_waiting_requests_share_a_batch_and_not_a_fault(translator, toy_pairs):
         return translator.sentences(lines, config)
 
     async def together(lines):
-        worker = Worker(10)
+        worker = Worker(10, [translator])
         orders = (worker.sentences(spy, translator.method(), [line]) for line in lines)
         return await asyncio.gather(*orders, return_exceptions=True)
 
