@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -43,6 +43,30 @@ class Sequences:
     def first(self, count: int) -> "Sequences":
         return Sequences(self.ids[: self.offsets[count]], self.offsets[: count + 1])
 
+    def take(self, rows: np.ndarray) -> "Sequences":
+        starts, ends = self.offsets[rows], self.offsets[rows + 1]
+        return Sequences(_joined(self.ids, starts, ends), np.insert((ends - starts).cumsum(), 0, 0))
+
+    def tolist(self) -> list[list[int]]:
+        ids = self.ids.tolist()
+        return [ids[start:end] for start, end in pairwise(self.offsets.tolist())]
+
+    def extended(self, rows: Sequence[Sequence[int]]) -> "Sequences":
+        more = in_memory(rows)
+        ids = np.concatenate([self.ids, more.ids.astype(self.ids.dtype)])
+        return Sequences(ids, np.concatenate([self.offsets, self.offsets[-1] + more.offsets[1:]]))
+
+    def spliced(self, starts: np.ndarray, ends: np.ndarray, parts: Sequence[Sequence[int]]) -> "Sequences":
+        """A copy with a part in place of each `ids[start:end]`. They are in order, each in a sequence."""
+        pool = self.extended(parts)
+        bounds = pool.offsets[len(self) :]
+        # What is kept and what is new come by turns.
+        firsts = np.insert(np.stack([bounds[:-1], ends], 1), 0, 0)
+        lasts = np.concatenate([np.stack([starts, bounds[1:]], 1).ravel(), bounds[:1]])
+        growth = np.insert((np.diff(bounds) - (ends - starts)).cumsum(), 0, 0)
+        offsets = self.offsets + growth[np.searchsorted(starts, self.offsets)]
+        return Sequences(_joined(pool.ids, firsts, lasts), offsets)
+
     @cached_property
     def bounds(self) -> np.ndarray:
         """The offsets in the stream, where each sequence is followed by eos."""
@@ -59,6 +83,12 @@ class Sequences:
         return tokens
 
 
+def _joined(ids: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Each `ids[start:end]`, one after another."""
+    lengths = ends - starts
+    return ids[np.repeat(ends - lengths.cumsum(), lengths) + np.arange(lengths.sum())]
+
+
 @dataclass(frozen=True, eq=False)
 class Examples:
     """Aligned sequences. A language model's examples have no source."""
@@ -71,6 +101,9 @@ class Examples:
 
     def first(self, count: int) -> "Examples":
         return Examples(self.source.first(count) if self.source else None, self.target.first(count))
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        return Examples(self.source.take(rows) if self.source else None, self.target.take(rows))
 
 
 class SequenceFile:

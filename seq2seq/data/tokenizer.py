@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,7 +26,7 @@ SPECIAL_PIECES = {PAD: "<pad>", UNK: "<unk>", SOS: "<s>", EOS: "</s>"}
 
 _MODEL_FILE, _SETTINGS_FILE = "tokenizer.model", "tokenizer.json"
 _OWN_MAJORITY = 10  # a piece is one language's own if that language uses it so many times as often
-_WORTH_THREADS = 50  # texts; SentencePiece starts threads for any list
+_REMEMBERED_WORDS, _LONGEST_REMEMBERED = 200_000, 30  # words; characters
 _UNSEEN_PART = 0.3
 _FRAGMENT_BYTES = 2  # a Chinese, Thai or Hangul character has three
 # The byte tokens of control characters are free for placeholders, since normalised text has none.
@@ -35,6 +36,21 @@ _TO_BYTES = dict(
 _PLACEHOLDER = re.compile(f"[{''.join(PLACEHOLDERS)}]")
 # An opening tag changes places with the space before it, so that the next word keeps its usual pieces.
 _SPACE_AND_TAGS, _TAGS_AND_SPACE = re.compile(f"(?:^| )([{OPENINGS}]+)"), re.compile(f"([{OPENINGS}]+) ")
+
+
+class _WordIds(dict[str, tuple[int, ...]]):
+    """Each word's ids. No piece spans a space, and looking words up is several times as fast as BPE."""
+
+    def __init__(self, processor: SentencePieceProcessor, ids: list[int]) -> None:
+        self.processor, self.ids = processor, ids
+
+    def __missing__(self, word: str) -> tuple[int, ...]:
+        ids = tuple(map(self.ids.__getitem__, self.processor.encode(word)))
+        if len(self) >= _REMEMBERED_WORDS:
+            self.clear()
+        if len(word) <= _LONGEST_REMEMBERED:
+            self[word] = ids
+        return ids
 
 
 @dataclass(eq=False)
@@ -69,6 +85,7 @@ class Tokenizer:
         self._pieces: list[str] = self._processor.id_to_piece(self._original_ids)
         self._pieces[: len(SPECIAL_PIECES)] = SPECIAL_PIECES.values()
         self._respellings: dict[int, list[int]] = {}
+        self._word_ids = _WordIds(self._processor, self._ids)
 
     @cached_property
     def reversed(self) -> "Tokenizer":
@@ -159,9 +176,8 @@ class Tokenizer:
             _SPACE_AND_TAGS.sub(r"\1 ", text).translate(_TO_BYTES) if _PLACEHOLDER.search(text) else text
             for text in texts
         ]
-        ids, encode = self._ids, self._processor.encode
-        originals = encode(texts) if len(texts) > _WORTH_THREADS else map(encode, texts)
-        return [[ids[original] for original in row] for row in originals]
+        ids_of = self._word_ids.__getitem__
+        return [[*chain.from_iterable(map(ids_of, text.split(" ")))] for text in texts]
 
     def encode_letters(self, texts: list[str]) -> list[list[int]]:
         """The ids of texts letter by letter, in which form a model learns to spell names."""

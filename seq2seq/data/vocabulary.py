@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from sentencepiece import SentencePieceTrainer
 
@@ -49,7 +50,7 @@ def learn_vocabulary(
     """A tokenizer for normalised (source, target) texts, which are one in `scale` of the corpus."""
     pairs = list(sample)
     source_words, target_words = (
-        Counter(word for pair in pairs for word in pair[side].split()) for side in (0, 1)
+        Counter(chain.from_iterable(pair[side].split() for pair in pairs)) for side in (0, 1)
     )
     probe = pairs[:: 1 + len(pairs) // _PROBED_PAIRS]
     folds = bool(source_words) and not carries_case(probe)

@@ -9,13 +9,13 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import numpy as np
 import regex
 
-from seq2seq.data.batching import Examples, in_memory
+from seq2seq.data.batching import Examples, Sequences, in_memory
 from seq2seq.data.config import CorpusConfig
 from seq2seq.data.dataset import PreparedCorpus
 from seq2seq.data.tokenizer import SPECIAL_PIECES, Tokenizer
@@ -26,13 +26,13 @@ from seq2seq.inference.placeholders import with_placeholders
 from seq2seq.inference.spans import Span, values_in, verbatim_spans
 from seq2seq.tokens import CLOSINGS, EOS, FIELDS, NUMBERS, OPENINGS, SOS, TERMS, UNK
 from seq2seq.training.init import commonest, expected_alignments, spread_sample
+from seq2seq.training.slips import Slips
 
 SHARD = 100_000
-"""The pairs that are varied and held in memory at once."""
+"""The pairs that are varied at once."""
 
 # Shares of the pairs. Verbatim spans are hidden wherever both sides have them, in that share of the pairs.
-_VERBATIM, _TERM, _TAG, _NO_STOP = 0.8, 0.1, 0.05, 0.08
-_TYPOS_BY_EPOCH = 0.05, 0.15, 0.3, 0.4  # text that is still new gains nothing from noise
+_VERBATIM, _TERM, _TAG = 0.8, 0.1, 0.05
 _AS_FIELD, _WORD_ALONE, _ENTRY_AS_TERM = 0.25, 0.05, 0.25
 # Dictionary entries for each pair of the corpus: in sentences, alone and spelled. And the most for an entry.
 _IN_SENTENCES, _ALONE, _SPELLED, _MOST_REPEATS = 0.4, 0.7, 1.0, 3
@@ -41,11 +41,11 @@ _COMMON = 10  # times in the corpus; such a word needs no dictionary, whose sens
 _MOST_CARRIER_WORDS, _FEWEST_CARRIERS = 12, 30
 _LONGEST_ENTRY = 200  # characters
 _FEWEST_NAMES = 200  # from fewer, a model cannot learn to spell others, and does better to copy them
-_TYPO_DRAWS = 16  # of a place in the text, among which to find two letters
+_VERSIONS, _MOST_KEPT = 4, 1_000_000  # of a corpus with placeholders, at least; pairs, or none is kept
 
-_WORD = regex.compile(r"\p{Han}|(?:(?!\p{Han})[\p{L}\p{M}])++")
+_WORD = regex.compile(r"(?V1)[[\p{L}\p{M}]--\p{Han}]++|\p{Han}")
 _SENTENCE = regex.compile(r".* .*[.?!۔؟。]")
-_NOT_PROSE = regex.compile(r"[\d<{%@`$_/#&]")
+_NOT_PROSE = regex.compile(r"[\d<{%@`$_/#]")
 
 Pair = tuple[str, str]
 Lexicon = Mapping[str, Sequence[str]]
@@ -69,72 +69,95 @@ class Augmenter:
         self.lexicon = aligned_words(sample) if verbatim else {}
         self.dictionary = Dictionary(dictionaries, self._sample(corpus.real, SHARD)) if dictionaries else None
         # Where the task is to respell a text, each letter and stop of the source counts.
-        self.adds_noise = self.tokenizer.folds and not respells(sample)
+        self.slips = Slips(self.tokenizer, sample) if self.tokenizer.folds and not respells(sample) else None
         # One word in, one word out, which few corpora show. A tag would be needed for a reverse direction.
-        teaches_words = self.adds_noise and not (self.tokenizer.two_way or dictionaries)
+        teaches_words = self.slips and not (self.tokenizer.two_way or dictionaries)
         self.words = _word_pairs(self.lexicon, sample) if teaches_words else []
+        pieces = self.tokenizer.decode([token] for token in range(self.tokenizer.size))
+        self._not_prose = np.array([bool(_NOT_PROSE.search(piece)) for piece in pieces])
+        self._masked: dict[tuple[int, ...], Examples] = {}
 
     def _sample(self, examples: Examples, most: int) -> list[Pair]:
-        rows = np.arange(0, len(examples), math.ceil(len(examples) / most))
-        return list(zip(*map(self.tokenizer.decode, _rows(examples, rows)), strict=True))
+        return self._pairs(examples.take(np.arange(0, len(examples), math.ceil(len(examples) / most))))
+
+    def _pairs(self, examples: Examples) -> list[Pair]:
+        return list(zip(*(self.tokenizer.decode(side.tolist()) for side in _sides(examples)), strict=True))
 
     def shards(self, examples: Examples, seed: int, epoch: int) -> Iterator[Examples]:
-        """One epoch: each pair once, as it is or varied, among the dictionary's."""
-        order = np.random.default_rng((seed, epoch)).permutation(len(examples))
-        for number, rows in enumerate(np.array_split(order, math.ceil(len(order) / SHARD))):
-            sources, targets = _rows(examples, np.sort(rows))
-            typos = _TYPOS_BY_EPOCH[min(epoch, len(_TYPOS_BY_EPOCH) - 1)]
-            yield self._shard(sources, targets, typos, random.Random(str([seed, epoch, number])))
+        """One epoch: each pair once, as it is or varied, among the dictionary's.
 
-    def _shard(
-        self, sources: list[list[int]], targets: list[list[int]], typos: float, chance: random.Random
-    ) -> Examples:
-        """These pairs, some of them varied, and then the extra ones."""
-        tokenizer, count = self.tokenizer, len(sources)
-        pairs = list(zip(tokenizer.decode(sources), tokenizer.decode(targets), strict=True))
-        varied = [self._varied(pair, typos, chance) for pair in pairs]
-        extra = self.dictionary.pairs(count, self.verbatim, chance) if self.dictionary else []
-        extra += chance.sample(self.words, min(len(self.words), int(_WORD_ALONE * count)))
-        for side, rows in enumerate((sources, targets)):
-            changed = [i for i in range(count) if varied[i][side] != pairs[i][side]]
-            encoded = tokenizer.encode_normalised([varied[i][side] for i in changed], as_output=bool(side))
-            for i, row in zip(changed, encoded, strict=True):
-                rows[i] = [rows[i][0], *row] if rows[i][0] in (SOS, EOS) else row  # a source keeps its tag
-            rows += tokenizer.encode_normalised([pair[side] for pair in extra], as_output=bool(side))
+        Placeholders are costly to place, so a few versions of the corpus are made, and the epochs take turns.
+        """
+        is_kept = len(examples) <= _MOST_KEPT
+        version = epoch % max(_VERSIONS, _VERSIONS * SHARD // len(examples)) if is_kept else epoch
+        order = np.random.default_rng((seed, version)).permutation(len(examples))
+        for number, rows in enumerate(np.array_split(order, math.ceil(len(order) / SHARD))):
+            key = seed, version, number, len(examples)
+            shard = self._masked.get(key) or self._with_placeholders(examples.take(np.sort(rows)), key)
+            if is_kept:
+                self._masked[key] = shard
+            sources, targets = _sides(shard)
+            if self.slips:
+                sources = self.slips.added(sources, epoch, np.random.default_rng((seed, epoch, number, 1)))
+            more = self._extra(len(rows), random.Random(str([seed, epoch, number])))
+            yield Examples(sources.extended(more[0]), targets.extended(more[1]))
+
+    def _with_placeholders(self, examples: Examples, seed: tuple[int, ...]) -> Examples:
+        """Only the pairs that are drawn are turned back into text."""
+        if not self.verbatim:
+            return examples
+        sides, chance = _sides(examples), random.Random(str(seed))
+        for_spans, draws = np.random.default_rng(seed).random((2, len(examples)))
+        hides_spans = for_spans < _VERBATIM
+        for side in sides:
+            hides_spans &= (
+                np.diff(np.searchsorted(np.flatnonzero(self._not_prose[side.ids]), side.offsets)) > 0
+            )
+        rows = np.flatnonzero(hides_spans | (draws < _TERM + _TAG))
+        masked = {
+            row: _with_placeholders(pair, hidden, chance)
+            for row, pair in zip(rows.tolist(), self._pairs(examples.take(rows)), strict=True)
+            if (hidden := self._slots_to_hide(pair, hides_spans.item(row), draws.item(row), chance))
+        }
+        rows, varied = np.fromiter(masked, int), []
+        for is_target, side in zip((False, True), sides, strict=True):
+            ids = self.tokenizer.encode_normalised([pair[is_target] for pair in masked.values()], is_target)
+            tags = np.isin(side.ids[side.offsets[rows]], (SOS, EOS))  # a source keeps its tag
+            varied.append(side.spliced(side.offsets[rows] + tags, side.offsets[rows + 1], ids))
+        return Examples(*varied)
+
+    def _extra(self, count: int, chance: random.Random) -> list[list[list[int]]]:
+        """The sources and the targets of the words and names that go with so many pairs."""
+        tokenizer = self.tokenizer
+        pairs = self.dictionary.pairs(count, self.verbatim, chance) if self.dictionary else []
+        pairs += chance.sample(self.words, min(len(self.words), int(_WORD_ALONE * count)))
+        sources, targets = (tokenizer.encode_normalised([pair[n] for pair in pairs], bool(n)) for n in (0, 1))
         if self.dictionary and (names := self.dictionary.names):
             for name in chance.choices(names, k=min(int(_SPELLED * count), _MOST_REPEATS * len(names))):
                 source, target = tokenizer.encode_letters(list(name))
                 if UNK not in source + target and max(target) < tokenizer.output_size:
                     sources.append(source)
                     targets.append(target)
-        return Examples(in_memory(sources), in_memory(targets))
+        return [sources, targets]
 
-    def _varied(self, pair: Pair, typos: float, chance: random.Random) -> Pair:
-        if self.verbatim and (hidden := self._slots_to_hide(pair, chance)):
-            pair = _with_placeholders(pair, hidden, chance)
-        source, target = pair
-        if self.adds_noise and chance.random() < typos:
-            source = with_typo(source, target, chance)
-        if self.adds_noise and chance.random() < _NO_STOP:
-            source = source.rstrip(".?!۔؟。 ") or source
-        return source, target
-
-    def _slots_to_hide(self, pair: Pair, chance: random.Random) -> list[Slot]:
+    def _slots_to_hide(self, pair: Pair, hides_spans: bool, draw: float, chance: random.Random) -> list[Slot]:
         """Mostly the verbatim spans that both sides have. Now and then also words, or tags around them."""
-        hides_spans = _NOT_PROSE.search(pair[0]) and chance.random() < _VERBATIM
         hidden = _shared_spans(pair, self.tokenizer) if hides_spans else []
-        draw = chance.random()
         if draw >= _TERM + _TAG:
             return hidden
-        words = slots(pair, self.lexicon, copied=True)
-        words = [slot for slot in words if not any(_overlap(slot, other) for other in hidden)]
-        words.sort(key=lambda slot: -len(slot.source.text) * chance.random())  # long words are content words
-        words = words[: chance.choice((1, 1, 2, 3))]
+        found = slots(pair, self.lexicon, chance)
+        free = (slot for slot in found if not any(_overlap(slot, other) for other in hidden))
+        words = list(islice(free, chance.choice((1, 1, 2, 3))))
         if draw < _TERM * _AS_FIELD:
             return hidden + [Slot(source._replace(kind=FIELDS, label=""), target) for source, target in words]
         if draw < _TERM:
             return hidden + words
         return hidden + [tag for slot in words for tag in _tags_around(slot, chance)]
+
+
+def _sides(examples: Examples) -> tuple[Sequences, Sequences]:
+    assert examples.source is not None
+    return examples.source, examples.target
 
 
 def _with_placeholders(pair: Pair, hidden: list[Slot], chance: random.Random) -> Pair:
@@ -184,45 +207,28 @@ def _tags_around(slot: Slot, chance: random.Random) -> list[Slot]:
     return [opening, closing] if chance.random() < 0.85 else [opening]
 
 
-def with_typo(text: str, target: str, chance: random.Random) -> str:
-    """The text with one letter inside a word left out, doubled, swapped with the next or replaced.
+def slots(pair: Pair, lexicon: Lexicon, chance: random.Random | None = None) -> Iterator[Slot]:
+    """The words of a pair that the lexicon aligns beyond doubt.
 
-    A word that the target copies, such as a name or an identifier, is spared: no model could mend it.
+    Given `chance`, also those that are on both sides, and in a random order that favours content words.
     """
-    draws = chance.choices(range(1, len(text) - 1), k=_TYPO_DRAWS) if len(text) > 2 else []
-    places = (at for at in draws if _WORD.fullmatch(text, at - 1, at + 2))
-    if not (at := next(places, 0)):
-        return text
-    word = _WORD.search(text, text.rfind(" ", 0, at) + 1)[0]
-    if len(word) > 3 and word in target.lower():
-        return text
-    this, following, other = text[at], text[at + 1], text[next(places, at + 1)]
-    slip = chance.choice((following, this + this + following, following + this, other + following))
-    return text[:at] + slip + text[at + 2 :]
-
-
-def slots(pair: Pair, lexicon: Lexicon, copied: bool = False) -> list[Slot]:
-    """The words of a pair that the lexicon aligns beyond doubt. If `copied`, also those on both sides."""
-    source, target = (text.lower() for text in pair)
-    if (len(source), len(target)) != tuple(map(len, pair)):  # as for Turkish İ
-        return []
-    found: list[Slot] = []
-    counts = Counter(_WORD.findall(source))
-    for match in _WORD.finditer(source):
-        if counts[word := match[0]] > 1:
-            continue
-        for translation in lexicon.get(word, [word] if copied and len(word) > 3 else []):
-            if target.count(translation) != 1:
-                continue
+    source, target = pair[0].lower(), pair[1].lower()
+    if (len(source), len(target)) != (len(pair[0]), len(pair[1])):  # as for Turkish İ
+        return
+    every = _WORD.findall(source)
+    words = [word for word in every if word in lexicon or (chance and len(word) > 3 and word in target)]
+    if chance:
+        words.sort(key=lambda word: -len(word) * chance.random())
+    taken: list[Span] = []
+    for word in (word for word in words if every.count(word) == 1):
+        for translation in lexicon.get(word, [word]):
             start = target.find(translation)
-            if _is_whole(target, start, end := start + len(translation)):
-                slot = Slot(
-                    Span(match.start(), match.end(), TERMS, word, word), Span(start, end, TERMS, translation)
-                )
-                if not any(start < other.target.end and other.target.start < end for other in found):
-                    found.append(slot)
+            if target.count(translation) == 1 and _is_whole(target, start, end := start + len(translation)):
+                if not any(start < other.end and other.start < end for other in taken):
+                    at = next(match.start() for match in _WORD.finditer(source) if match[0] == word)
+                    taken.append(Span(start, end, TERMS, translation))
+                    yield Slot(Span(at, at + len(word), TERMS, word, word), taken[-1])
                 break
-    return found
 
 
 def _is_whole(text: str, start: int, end: int) -> bool:
@@ -370,15 +376,3 @@ def _read_dictionary(path: str, tokenizer: Tokenizer, encoding: str) -> list[Pai
         pairs = [pair for pair, source, target in ids if UNK not in source + target]
         require(pairs, f"The corpus lacks the words of {path}. Leave out --vocabulary word, to learn them.")
     return pairs
-
-
-def _rows(examples: Examples, rows: np.ndarray) -> list[list[list[int]]]:
-    """The ids of some examples' sources, and those of their targets."""
-    return [
-        [
-            side.ids[start:end].tolist()
-            for start, end in zip(side.offsets[rows], side.offsets[rows + 1], strict=True)
-        ]
-        for side in (examples.source, examples.target)
-        if side is not None
-    ]

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seq2seq.checkpoint import SavedModel
-from seq2seq.data.batching import Batches, Examples, Sequences, in_memory
+from seq2seq.data.batching import Batches, Examples, Sequences
 from seq2seq.data.dataset import PreparedCorpus, prepare
 from seq2seq.errors import require
 from seq2seq.model.attention import MultiHeadAttention
@@ -163,12 +163,7 @@ def spread_sample(examples: Examples) -> Examples:
     source, target = examples.source, examples.target
     links = int(target.lengths @ source.lengths) if source else 0
     stride = math.ceil(max(len(examples) / _MOST_EXAMPLES, links / _MOST_LINKS))
-    if stride == 1:
-        return examples
-    chosen = range(0, len(examples), stride)
-    return Examples(
-        in_memory([source[i] for i in chosen]) if source else None, in_memory([target[i] for i in chosen])
-    )
+    return examples.take(np.arange(0, len(examples), stride))
 
 
 def _counts(sequences: Sequences, size: int) -> Int[Tensor, " tokens"]:

@@ -1,6 +1,7 @@
 """Training pairs are varied for a translator, and for any corpus, but not where that would spoil the task."""
 
 import itertools
+from statistics import fmean
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from seq2seq.inference.spans import PLACEHOLDER
 from seq2seq.tokens import OPENINGS, REVERSE_TAG
 from seq2seq.training import augment
 from seq2seq.training.augment import Augmenter
+from seq2seq.training.run import run_training
 
 TO_CYRILLIC = str.maketrans("abdefghiklmnoprstuyc", "абдефгхиклмнопрстуыц")
 
@@ -109,6 +111,36 @@ def test_a_run_of_several_shards_resumes_inside_an_epoch(toy, tmp_path, monkeypa
     (tmp_path / "whole/checkpoint-12.safetensors").unlink()
     resumed = seq2seq.train(resume=True, out=tmp_path / "whole")
     assert all(map(torch.equal, whole.network.parameters(), resumed.network.parameters()))
+
+
+def test_two_epochs_read_two_epochs_of_varied_pairs(toy, tmp_path, monkeypatch):
+    sizes, shards = [], Augmenter.shards
+    options = {name: value for name, value in toy.items() if name != "steps"}
+
+    def counted(self, examples, seed, epoch):
+        for shard in shards(self, examples, seed, epoch):
+            sizes.append(shard.target.bounds[-1])
+            yield shard
+
+    monkeypatch.setattr(Augmenter, "shards", counted)
+    trainer = run_training(None, options | {"epochs": 2, "batch_tokens": 100, "out": tmp_path / "run"}, 0.0)
+    assert trainer.progress.tokens == pytest.approx(2 * fmean(sizes), abs=120)  # about a batch
+
+
+def test_typos_change_one_word_and_are_new_in_each_epoch(corpus_of, toy_pairs):
+    corpus = corpus_of(toy_pairs)
+    augmenter, decode = Augmenter(corpus, False, []), corpus.tokenizer.decode
+    plain, typos = decode(corpus.train.source.tolist()), []
+    for epoch in (3, 4):
+        (shard,) = augmenter.shards(corpus.train, 1, epoch)
+        sources = decode(shard.source.tolist())
+        assert shard.target.tolist() == corpus.train.target.tolist()
+        assert shard.source.tolist() == corpus.tokenizer.encode_source(sources)
+        words = [[text.rstrip(".?!").split() for text in both] for both in zip(plain, sources, strict=True)]
+        changed = [sum(a != b for a, b in zip(*both, strict=True)) for both in words]
+        assert max(changed) == 1 and 0.25 < fmean(changed) < 0.5
+        typos.append(changed)
+    assert typos[0] != typos[1]
 
 
 def test_a_sentence_in_a_dictionary_is_not_put_in_a_words_place(corpus_of, toy_pairs):
