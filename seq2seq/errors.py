@@ -1,6 +1,8 @@
 """Errors and messages for the user."""
 
+import importlib
 import sys
+from typing import Any
 
 
 class UserError(ValueError):
@@ -10,6 +12,21 @@ class UserError(ValueError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UserError(message)
+
+
+def needed(module: str, purpose: str) -> Any:
+    """Import a package that not every install has."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing(error, purpose) from None
+
+
+def missing(error: ModuleNotFoundError, purpose: str) -> UserError:
+    cure = "Install the whole product. In a clone, run: pip install -e ."
+    if error.name == "onnxruntime" and sys.version_info >= (3, 15):
+        cure = "Try pip install onnxruntime. If that has no build for this Python yet, use Python 3.14."
+    return UserError(f"{purpose} needs {error.name}, which is not installed. {cure}")
 
 
 def flag(option: str) -> str:

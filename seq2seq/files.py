@@ -4,12 +4,16 @@ import json
 import os
 import shutil
 import time
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from seq2seq.errors import UserError
+
+Folder = Path | zipfile.Path
+"""On a disk, or in an exported file."""
 
 DRAFT_SUFFIX = ".partial"
 _RETRY_WAITS = 0.01, 0.03, 0.1, 0.3, 1, 3, 6  # seconds

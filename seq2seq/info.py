@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from seq2seq.errors import UserError, require, say
-from seq2seq.files import write_json
+from seq2seq.files import Folder, write_json
 from seq2seq.model.config import ModelConfig
 from seq2seq.options import check_fields, number
 
@@ -58,7 +58,7 @@ class ModelInfo:
         write_json(folder / INFO_FILE, {"format": FORMAT, **asdict(self)})
 
     @staticmethod
-    def load(folder: Path) -> "ModelInfo":
+    def load(folder: Folder) -> "ModelInfo":
         path = folder / INFO_FILE
         require(path.is_file(), f"{folder} is not a model folder: it has no {INFO_FILE}. Check the path.")
         try:
@@ -76,22 +76,23 @@ class ModelInfo:
         )
 
 
-def damaged(path: Path) -> UserError:
+def damaged(path: Folder) -> UserError:
     return UserError(f"{path} is damaged. Copy it again. A run's weights also come back by --resume.")
 
 
-def newest_model(kind: Kind) -> Path:
-    """The last trained model of this kind under checkpoints/."""
+def newest_model(kind: Kind | None = None) -> Path:
+    """The last trained model of this kind, or of either, under checkpoints/."""
     trained = sorted(CHECKPOINTS.glob(f"*/{WEIGHTS_FILE}"), key=lambda path: -path.stat().st_mtime)
     for weights in trained:
         try:
-            if ModelInfo.load(weights.parent).kind == kind:
+            if kind in (ModelInfo.load(weights.parent).kind, None):
                 return weights.parent
         except UserError as error:
             say(f"Passing over {weights.parent}: {error}")
-    preset = "starter" if kind == "translator" else "starter-lm"
+    preset = "starter-lm" if kind == "language model" else "starter"
     raise UserError(
-        f"There is no {kind} under {CHECKPOINTS}/. Name one with --model, or run: seq2seq train {preset}"
+        f"There is no {kind or 'model'} under {CHECKPOINTS}/. "
+        f"Name one with --model, or run: seq2seq train {preset}"
     )
 
 

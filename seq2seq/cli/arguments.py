@@ -63,7 +63,7 @@ class ModelOptions:
     """The options of every command that runs a trained model."""
 
     model: tyro.conf.UseAppendAction[tuple[str, ...]] = ()
-    """A run's folder; by default the newest under checkpoints/. Several make an ensemble."""
+    """A run's folder or an exported file; by default the newest run. Several make an ensemble."""
     amateur: str | None = None
     """A weaker model with the same tokenizer, for contrastive decoding."""
     json: Switch = False
@@ -76,16 +76,18 @@ class ModelOptions:
     def load(self, kind: "Kind") -> Any:
         """Load the model, or by default the newest of this kind, and say which it is."""
         with quick_imports():
+            from seq2seq.exported import read_info
             from seq2seq.inference.loading import load
-            from seq2seq.info import ModelInfo, newest_model
-        tune_process(self.runtime.threads)
+            from seq2seq.info import newest_model
         folders = [user_path(folder) for folder in self.model] or [newest_model(kind)]
-        info = ModelInfo.load(folders[0])
+        info = read_info(folders[0])
         cure = (
             "translate, or evaluate --source" if info.kind == "translator" else "generate, or evaluate --text"
         )
         require(info.kind == kind, f"{folders[0]} is a {info.kind}, not a {kind}. Use it with {cure}.")
-        model = load(folders, amateur=self.amateur, **asdict(self.runtime))
+        with quick_imports():
+            model = load(folders, amateur=self.amateur, **asdict(self.runtime))
+        tune_process(self.runtime.threads)
         say(
             f"Using {', '.join(map(str, folders))} ({model.precision} on {model.device}). {info.note}".strip()
         )

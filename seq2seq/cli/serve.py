@@ -25,7 +25,7 @@ class Serve:
     """Serve a page that shows the models at work, and a JSON API that LibreTranslate's clients can use."""
 
     model: tyro.conf.UseAppendAction[tuple[str, ...]] = ()
-    """A run's folder, once for each model. By default, the newest of each kind under checkpoints/."""
+    """A run's folder or an exported file, once for each. By default, each kind's newest in checkpoints/."""
     server: ServerConfig = ServerConfig()
     runtime: RuntimeConfig = RuntimeConfig()
 
@@ -38,20 +38,21 @@ def main(arguments: list[str]) -> None:
         'From git, run: pip install "rnn-seq2seq[serve] @ git+URL".',
     )
     with quick_imports():
+        from seq2seq.exported import read_info
         from seq2seq.inference.loading import load
-        from seq2seq.info import ModelInfo
         from seq2seq.server.app import Listener
         from seq2seq.server.worker import MODEL_THREAD
-    tune_process(options.runtime.threads)
     folders = [user_path(folder) for folder in options.model] or _newest_of_each_kind()
-    infos = [ModelInfo.load(folder) for folder in folders]
+    infos = [read_info(folder) for folder in folders]
     listener = Listener(options.server)
     models: dict[str, Any] = {}
     for folder, info in zip(folders, infos, strict=True):
         runtime = options.runtime if info.kind == "translator" else replace(options.runtime, to=None)
-        model = MODEL_THREAD.submit(load, folder, **asdict(runtime)).result()
+        with quick_imports():
+            model = MODEL_THREAD.submit(load, folder, **asdict(runtime)).result()
         models[_unique_name(folder, models)] = model
         say(f"Using {folder}, a {info.kind} ({model.precision} on {model.device}). {info.note}".strip())
+    tune_process(options.runtime.threads)
     if not listener.on_loopback:
         say("This address is open to other machines, and the server has no login.")
     server = listener.server(models)
@@ -61,7 +62,7 @@ def main(arguments: list[str]) -> None:
 
 def _unique_name(folder: Path, taken: Container[str]) -> str:
     """The folder's own name, so that no path of this machine is given out, with a number if it is taken."""
-    name = folder.resolve().name
+    name = folder.resolve().name.removesuffix(".zip")
     return next(f"{name}-{n}" for n in count(2) if f"{name}-{n}" not in taken) if name in taken else name
 
 

@@ -197,6 +197,14 @@ class Batches:
 
         from seq2seq.types import Batch
 
+        source, inputs, positions, targets = self.arrays(plan)
+        fed, places, wanted = map(torch.from_numpy, (inputs, positions, targets))
+        return Batch(
+            None if source is None else torch.from_numpy(source), fed, places, wanted, plan.continues
+        )
+
+    def arrays(self, plan: BatchPlan) -> tuple[np.ndarray | None, np.ndarray, np.ndarray, np.ndarray]:
+        """A `Batch`'s source, inputs, positions and targets."""
         tokens = self.target.read(plan.starts - 1, plan.ends)
         inputs, targets = np.where(tokens[:-1] == EOS, SOS, tokens[:-1]), tokens[1:]
         positions = np.flatnonzero(np.arange(len(targets))[:, None] < plan.ends - plan.starts)
@@ -204,9 +212,8 @@ class Batches:
         if self.source:
             examples = self.example_at(plan.starts)
             bounds = self.source.bounds
-            source = torch.from_numpy(self.source.read(bounds[examples], bounds[examples + 1]))
-        fed, places, wanted = map(torch.from_numpy, (inputs, positions, targets.ravel()[positions]))
-        return Batch(source, fed, places, wanted, plan.continues)
+            source = self.source.read(bounds[examples], bounds[examples + 1])
+        return source, inputs, positions, targets.ravel()[positions]
 
     def example_at(self, places: np.ndarray) -> np.ndarray:
         """The example that each place in the target stream belongs to."""

@@ -16,6 +16,7 @@ from sentencepiece import SentencePieceProcessor
 
 from seq2seq.data.text import fold_source, fold_target, is_foreign, normalise, script_of, tidy
 from seq2seq.errors import UserError
+from seq2seq.files import Folder
 from seq2seq.tokens import EOS, OPENINGS, PAD, PLACEHOLDERS, SOS, UNK
 
 BOUNDARY = "▁"
@@ -232,10 +233,10 @@ class Tokenizer:
         Path(folder, _SETTINGS_FILE).write_text(json.dumps(settings, ensure_ascii=False), encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: str | Path) -> "Tokenizer":
+    def load(cls, folder: Folder) -> "Tokenizer":
         try:
-            settings = json.loads(Path(folder, _SETTINGS_FILE).read_bytes())
-            model = Path(folder, _MODEL_FILE).read_bytes()
+            settings = json.loads((folder / _SETTINGS_FILE).read_bytes())
+            model = (folder / _MODEL_FILE).read_bytes()
             if settings.pop("checksum") == _checksum(model, settings):
                 return (
                     cls._migrated(model, **settings) if "known_words" in settings else cls(model, **settings)

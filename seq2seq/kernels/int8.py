@@ -1,5 +1,8 @@
 """A linear layer in 8-bit integers, for decoding on a CPU that multiplies them quickly."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from jaxtyping import Float, Int8
 from torch import Tensor, nn
@@ -7,12 +10,14 @@ from torch import Tensor, nn
 _LEVELS = torch.tensor(127.0)  # a tensor, since wrapping a Python number costs as much as the division
 
 
-def quantise(x: Float[Tensor, "rows size"]) -> tuple[Int8[Tensor, "rows size"], Float[Tensor, "rows 1"]]:
+def quantise(
+    x: Float[Tensor, "rows size"], levels: Tensor | int = _LEVELS
+) -> tuple[Int8[Tensor, "rows size"], Float[Tensor, "rows 1"]]:
     """Each row has its own scale, so no sentence's result depends on the others in its batch.
 
     A row of zeros gets arbitrary integers, which its scale of 0 cancels.
     """
-    scale = x.abs().amax(1, keepdim=True).div_(_LEVELS)
+    scale = x.abs().amax(1, keepdim=True).div_(levels)
     return (x / scale).round_().to(torch.int8), scale
 
 
@@ -35,3 +40,11 @@ class Int8Linear(nn.Module):
         sums = torch._int_mm(integers, self.integers)
         y = sums.view(torch.float32).copy_(sums)  # converts in place, which spares the cache
         return torch.addcmul(self.bias, y.mul_(scale), self.scale, out=y)
+
+
+def replace_layers(network: nn.Module, kind: Any, replacement: Callable[[Any], nn.Module]) -> None:
+    """Put `replacement(layer)` in the place of each layer of a kind."""
+    for module in list(network.modules()):
+        for name, layer in list(module.named_children()):
+            if isinstance(layer, kind):
+                setattr(module, name, replacement(layer))

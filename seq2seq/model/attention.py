@@ -201,7 +201,7 @@ class MultiHeadAttention(Attention):
 
     def _positions(self, memory: MultiHeadMemory, steps: int) -> Int[Tensor, "time 1"]:
         """Where in the source the length ratio would put each of the next steps."""
-        time = torch.arange(memory.step, memory.step + steps, device=memory.lengths.device)
+        time = torch.arange(steps, device=memory.lengths.device) + memory.step
         return (time[:, None] / self.length_ratio + 0.5).long()
 
     def _encoded(self, positions: Int[Tensor, "*shape"], like: Tensor) -> Float[Tensor, "*shape size"]:

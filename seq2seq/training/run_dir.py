@@ -193,6 +193,9 @@ class RunFolder:
             for name in CORPUS_LISTS
             if name in options
         }
+        if "lenders" not in data and self.can_resume:  # only the first record names the parent
+            before = self.load_record()[1]
+            data = data | {"parent": before.get("lenders", {}).get("init_from", before.get("parent"))}
         record = {"options": options | paths, "data": data, "folder": str(self.path.resolve())}
         write_json(self.path / RUN_FILE, record)
 

@@ -1,0 +1,1 @@
+"""From a run's folder to one file that runs without PyTorch."""
