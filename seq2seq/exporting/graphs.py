@@ -42,7 +42,7 @@ class _Trial(NamedTuple):
 
     sizes: dict[str, int]
     before: DecoderState
-    after: DecoderState
+    after: Any
     tensors: Tensors
     """All that any graph takes."""
 
@@ -184,7 +184,12 @@ def graph_files(network: Seq2Seq) -> dict[str, bytes]:
                 offsets[data] = len(weights)
                 weights += data + bytes(-len(data) % _ALIGNMENT)
             value.const_value = ir.ExternalTensor(
-                WEIGHTS, offsets[data], len(data), tensor.dtype, shape=tensor.shape, name=str(value.name)
+                WEIGHTS,
+                offsets[data],
+                len(data),
+                tensor.dtype,
+                shape=ir.Shape(tensor.shape),
+                name=str(value.name),
             )
     files = {f"{name}.onnx": ir.to_proto(model).SerializeToString() for name, model in models.items()}
     return files | {WEIGHTS: bytes(weights)}

@@ -3,8 +3,8 @@
 import copy
 from typing import Any
 
+import onnxscript
 import torch
-from onnxscript import opset21 as op
 from torch import Tensor, nn
 from torch._higher_order_ops.scan import scan
 
@@ -15,6 +15,7 @@ from seq2seq.model.seq2seq import Seq2Seq
 from seq2seq.types import Steps
 
 OPSET = 21
+op: Any = onnxscript.opset21  # whose annotations do not know that it takes plain numbers
 _WEIGHT_LEVELS = 64  # AVX2 adds two products in 16 bits, and 2 · 255 · 64 is the most that fits
 _INPUT_LEVELS, _INPUT_ZERO = 127, 128
 
@@ -37,7 +38,7 @@ def _int8_product_in_onnx(x: Any, integers: Any, scale: Any) -> Any:
     return op.Mul(op.Mul(sums, op.Mul(scale, 1 / _INPUT_LEVELS)), peak)
 
 
-TRANSLATIONS = {torch.ops.seq2seq.int8_product.default: _int8_product_in_onnx}
+TRANSLATIONS: Any = {torch.ops.seq2seq.int8_product.default: _int8_product_in_onnx}
 
 
 class _Linear(nn.Module):

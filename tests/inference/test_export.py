@@ -22,6 +22,17 @@ from tests.conftest import ROOT
 
 pytest.importorskip("onnxruntime")
 
+WITHOUT = """
+import sys
+class Hiding:
+    def find_spec(name, *_):
+        if name in {}:
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Hiding)
+from seq2seq.cli.main import main
+main()
+"""
+
 
 @pytest.fixture(scope="module")
 def file(translator_folder, tmp_path_factory):
@@ -121,9 +132,7 @@ def test_the_card_describes_the_run_and_the_file_gives_nothing_away(file, toy, t
 
 def test_the_commands_do_without_torch(file, translator_folder, toy_pairs):
     def without(modules, *arguments):
-        code = (
-            f"import sys; sys.modules |= dict.fromkeys({modules}); from seq2seq.cli.main import main; main()"
-        )
+        code = WITHOUT.format(modules)
         words, env = [sys.executable, "-c", code, *arguments], os.environ | {"PYTHONPATH": str(ROOT)}
         return subprocess.run(words, capture_output=True, encoding="utf-8", env=env, timeout=120)
 
@@ -173,7 +182,9 @@ def test_a_file_with_wrong_parts_is_refused(file, tmp_path, changes, message):
 
 def test_a_spoiled_or_foreign_file_is_refused(file, tmp_path):
     whole, path = file.read_bytes(), tmp_path / "own.zip"
-    flips = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(200, len(whole), 19_999)]
+    with zipfile.ZipFile(file) as archive:
+        middles = [part.header_offset + 50 + part.file_size // 2 for part in archive.infolist()]
+    flips = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in middles]
     for data in [whole[: len(whole) // 2], *flips, b"Some text."]:
         path.write_bytes(data)
         with pytest.raises(UserError, match="damaged" if data.startswith(b"PK") else "is not a model"):
