@@ -60,6 +60,7 @@ def main() -> None:
     parser.add_argument("source", type=Path)
     parser.add_argument("target", type=Path)
     parser.add_argument("--pairs", type=int, default=500_000)
+    parser.add_argument("--sample-megabytes", default="0", help="80 is what ten minutes on a CPU read")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         source, target = (
@@ -68,6 +69,7 @@ def main() -> None:
         )
         count = write_corpus(islice(recombine(options.source, options.target), options.pairs), source, target)
         train = [sys.executable, str(TRAIN), "--source", str(source), "--target", str(target), "--steps", "1"]
+        train += ["--sample-megabytes", options.sample_megabytes]
         for cache in ("cold", "warm"):
             seconds, megabytes = measure([*train, "--out", str(Path(folder, cache))], Path(folder, "cache"))
             print(f"{count:,} pairs, {cache} cache: {seconds:.1f} s, {megabytes:,.0f} MB", flush=True)

@@ -41,6 +41,8 @@ class CorpusConfig:
     """Each training input's share of the text, in the order given, such as 3 1."""
     balance: bool = True
     """With no --weights, repeat an input that is much smaller than the largest, up to 8 times an epoch."""
+    sample_megabytes: float | None = number(None, 0.0, 1e9)
+    """Read about so much of a larger corpus, from all over it; 0 reads all. By default the budget decides."""
     both_directions: bool = False
     """Train one model to translate from the target language too."""
     source_lang: str | None = None

@@ -17,7 +17,7 @@ from platformdirs import user_cache_dir
 from seq2seq.data.batching import Examples, SequenceFile
 from seq2seq.data.clean import Example, Language, Report, Tally, clean, find_languages
 from seq2seq.data.config import CorpusConfig, VocabularyConfig
-from seq2seq.data.mixing import Span, mixed
+from seq2seq.data.mixing import Span, mixed, share_read, with_shares
 from seq2seq.data.readers import Corpus, Input, file_digest, list_inputs, open_inputs
 from seq2seq.data.split import FEWEST_TO_FILTER, TrainingText, drop_noise, drop_repeats, hold_out
 from seq2seq.data.tokenizer import Tokenizer
@@ -27,6 +27,7 @@ from seq2seq.files import replacing, user_path, write_json
 from seq2seq.tokens import REVERSE_TAG, SYNTHETIC_TAG
 
 _SYNTHETIC_PER_REAL = 2  # the real pairs are repeated until the synthetic have at most this times their text
+_LEAST_LEFT = 0.4  # of a sample, after the filters; or else a larger one is read
 _BATCH_CHARACTERS = 500_000
 _SUMMARY_FILE = "summary.json"
 # Part of every cache key, so that an edit to this folder takes effect. It is read on import, as the code is.
@@ -59,10 +60,14 @@ def prepare(
     corpus: CorpusConfig, vocabulary: VocabularyConfig, tokenizer: Tokenizer | None = None
 ) -> PreparedCorpus:
     """The corpus as token ids, from the cache if it is there. A given tokenizer is used exactly as it is."""
-    inputs = list_inputs(corpus)
+    inputs = with_shares(list_inputs(corpus), corpus.sample_megabytes)
     # The options that are tuples name the inputs, which count by their contents instead.
     options = {name: value for name, value in asdict(corpus).items() if not isinstance(value, tuple)}
-    options["weights"] = corpus.weights
+    # A corpus that is read whole is the same under any budget.
+    options |= {
+        "weights": corpus.weights,
+        "sample_megabytes": share_read(inputs) < 1 and corpus.sample_megabytes,
+    }
     text = [_CODE, REVERSE_TAG, SYNTHETIC_TAG, options, [given.signature() for given in inputs]]
 
     def key_with(tokenizer: Tokenizer) -> str:
@@ -94,11 +99,23 @@ def _build(
     """Prepare the corpus in a new folder. The summary is written last, and marks it as finished."""
     scratch = folder / "scratch"
     scratch.mkdir(parents=True)
-    corpora = list(open_inputs(inputs, config))
-    report = Report([c.name for c in corpora], _unit(corpora, config), columns=[c.columns for c in corpora])
+    megabytes = config.sample_megabytes or 0
+    for is_last in (False, True):
+        corpora = list(open_inputs(inputs, config))
+        report = Report(
+            [c.name for c in corpora], _unit(corpora, config), columns=[c.columns for c in corpora]
+        )
+        languages = find_languages(corpora, config, tokenizer)
+        train, valid = _read(corpora, config, languages, report, scratch)
+        left = train.path.stat().st_size * train.characters / train.sizes.sum() / 1e6
+        if is_last or share_read(inputs) == 1 or left > _LEAST_LEFT * megabytes:
+            break
+        inputs = with_shares([each._replace(share=1) for each in inputs], megabytes**2 / left)
+    if (share := share_read(inputs)) < 1:
+        report.notes.append(
+            f"A sample was read: {share:.1%} of the text, from all over it. --sample-megabytes 0 reads all"
+        )
     sides = ("source", "target") if report.unit == "pairs" else ("target",)
-    languages = find_languages(corpora, config, tokenizer)
-    train, valid = _read(corpora, config, languages, report, scratch)
     held_out = {side for example in valid for side in example[:2]}
     made = clean([c for c in corpora if c.split == "synthetic"], config, languages, report, held_out)
     synthetic = TrainingText(scratch / "synthetic.txt", made)

@@ -8,11 +8,12 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count, zip_longest
+from itertools import chain, compress, count, islice, pairwise, repeat, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from seq2seq.data.text import known_language
 from seq2seq.errors import UserError, require
@@ -20,6 +21,8 @@ from seq2seq.errors import UserError, require
 MAX_LINE_LENGTH = 1_000_000
 """In characters. A whole novel fits."""
 
+_STRETCH = 100  # lines; enough to hold a header, to show a slip, and to keep most of a document together
+_Item = TypeVar("_Item")
 _BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -42,6 +45,17 @@ def one_line(text: str) -> str:
     return _BREAK.sub(" ", text)
 
 
+def sampled(items: Iterable[_Item], share: float) -> Iterator[_Item]:
+    """That share of the items, in evenly spaced stretches. The first stretch is at the start."""
+    period = b"\1" * _STRETCH + bytes(round(_STRETCH / share) - _STRETCH)
+    return compress(items, chain.from_iterable(repeat(period)))
+
+
+def with_numbers(lines: Iterable[_Item], share: float) -> Iterator[tuple[int, _Item]]:
+    """The lines of a sample of that share, each with its number in the whole file."""
+    return zip(sampled(count(1), share), lines, strict=False)
+
+
 def suffix_of(path: str | Path) -> str:
     """The suffix that says what a file holds: "ur" for train.UR.gz, train.ur.txt, or a zip of train.ur."""
     name = Path(path).name.lower()
@@ -52,6 +66,12 @@ def suffix_of(path: str | Path) -> str:
         name = Path(name).stem
     inner = Path(name.removesuffix(".txt")).suffix[1:]
     return inner if known_language(inner) else Path(name).suffix[1:]
+
+
+def text_bytes(path: str, size: int) -> int:
+    """About how much text a file of that size holds."""
+    suffix = Path(path).suffix.lower()
+    return size * (2 if suffix == ".parquet" else 3 if suffix in (*_DECOMPRESSORS, ".zip") else 1)
 
 
 def _only_member(archive: zipfile.ZipFile) -> str:
@@ -82,10 +102,12 @@ def open_bytes(path: str | Path, *errors: type[Exception]) -> Iterator[Any]:
         ) from error
 
 
-def read_lines(path: str | Path, encoding: str = "utf-8", longest: int = MAX_LINE_LENGTH) -> Iterator[str]:
+def read_lines(
+    path: str | Path, encoding: str = "utf-8", longest: int = MAX_LINE_LENGTH, share: float = 1
+) -> Iterator[str]:
     """Every line of a file, which may be compressed. Blank lines are kept and line ends are not."""
     with open_bytes(path) as stream:
-        yield from read_stream(stream, encoding, str(path), longest)
+        yield from read_stream(stream, encoding, str(path), longest, share)
 
 
 def read_stream(
@@ -93,8 +115,12 @@ def read_stream(
     encoding: str = "utf-8",
     name: str = "standard input",
     longest: int = MAX_LINE_LENGTH,
+    share: float = 1,
 ) -> Iterator[str]:
-    """Every line of a stream, which is left open, as it arrives. A byte-order mark overrules `encoding`."""
+    """Every line of a stream, which is left open, as it arrives. A byte-order mark overrules `encoding`.
+
+    With a `share`, only the lines that `sampled` would choose. The others are passed over at little cost.
+    """
     start = stream.peek(512)
     require(
         not _ARCHIVE.match(start),
@@ -108,7 +134,9 @@ def read_stream(
     except LookupError:
         raise UserError(f"{encoding!r} is not an encoding. Try --encoding utf-8, utf-16 or cp1256.") from None
     try:
-        for number in count(1):
+        for last, number in pairwise(chain([0], sampled(count(1), share))):
+            if number > last + 1:
+                deque(islice(text, number - last - 1), maxlen=0)
             raw = text.readline(longest + len("\ufeff\r\n")).lstrip("\ufeff")
             if not raw:
                 return
@@ -134,12 +162,19 @@ def read_stream(
 
 
 def read_aligned(
-    source: str | Path, target: str | Path, encoding: str = "utf-8", target_encoding: str | None = None
+    source: str | Path,
+    target: str | Path,
+    encoding: str = "utf-8",
+    target_encoding: str | None = None,
+    share: float = 1,
 ) -> Iterator[tuple[str, str]]:
     """The lines of two files in pairs, as written. Blank lines at the end of only one file are ignored."""
     sources = targets = 0
     unpaired_text = False
-    lines = zip_longest(read_lines(source, encoding), read_lines(target, target_encoding or encoding))
+    lines = zip_longest(
+        read_lines(source, encoding, share=share),
+        read_lines(target, target_encoding or encoding, share=share),
+    )
     try:
         for left, right in lines:
             sources += left is not None
@@ -152,6 +187,8 @@ def read_aligned(
         raise UserError(
             f"{error} If the two files differ, name the target's with --target-encoding."
         ) from None
+    if unpaired_text and share < 1:  # the message needs the whole counts
+        deque(read_aligned(source, target, encoding, target_encoding), maxlen=0)
     require(
         not unpaired_text,
         f"{source} has {sources:,} lines but {target} has {targets:,}. "

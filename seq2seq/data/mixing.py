@@ -1,9 +1,16 @@
-"""Mixes several inputs by weight. An epoch holds each example once, and then some of them again."""
+"""How much of each input is read, and how often an epoch uses it.
+
+An epoch holds each example that was read once, and then some of them again.
+"""
+
+from pathlib import Path
 
 import numpy as np
 
 from seq2seq.data.clean import Report
 from seq2seq.data.config import CorpusConfig
+from seq2seq.data.lines import text_bytes
+from seq2seq.data.readers import Input
 from seq2seq.data.split import TrainingText
 from seq2seq.errors import require
 
@@ -15,6 +22,35 @@ LARGE = 1_000_000
 _MOST_BY_DEFAULT = 8  # uses of an example in an epoch
 _MOST_GROWTH, _SMALL_EPOCH = 20, 100_000_000  # times the corpus; characters
 _STRETCHES = 200  # over which part of an input is spread
+_WORTH_SAMPLING = 1.5  # times the sample
+_VALID_BYTES = 2_000_000  # beside a sample; far more than a validation reads
+
+
+def with_shares(inputs: list[Input], megabytes: float | None) -> list[Input]:
+    """The inputs, with the largest cut down to one size, so that together they hold so much text."""
+    numbers, sizes = np.array([each.number for each in inputs]), np.array([*map(_size, inputs)])
+    is_train, is_valid = (np.array([each.split == split for each in inputs]) for split in ("train", "valid"))
+    totals = np.bincount(numbers[is_train], sizes[is_train])
+    if not megabytes or totals.sum() <= _WORTH_SAMPLING * 1e6 * megabytes:
+        return inputs
+    ordered = np.sort(totals)
+    level = max((1e6 * megabytes - ordered.cumsum() + ordered) / np.arange(len(ordered), 0, -1))
+    shares = np.select(
+        [is_train, is_valid], [level / totals[numbers].clip(1), _VALID_BYTES / max(1, sizes @ is_valid)], 1
+    )
+    return [
+        each._replace(share=share) for each, share in zip(inputs, shares.clip(1e-6, 1).tolist(), strict=True)
+    ]
+
+
+def share_read(inputs: list[Input]) -> float:
+    """Of the training text."""
+    sizes = [(_size(each), each.share) for each in inputs if each.split == "train"]
+    return 1 - sum(size * (1 - share) for size, share in sizes) / max(1, sum(size for size, _ in sizes))
+
+
+def _size(given: Input) -> int:
+    return sum(text_bytes(path, Path(path).stat().st_size) for path in given.paths if Path(path).is_file())
 
 
 def mixed(text: TrainingText, numbers: list[int], config: CorpusConfig, report: Report) -> list[Span]:

@@ -5,14 +5,15 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.lines import open_bytes, read_aligned, read_lines, suffix_of
+from seq2seq.data.hub import dataset_files, parse_name
+from seq2seq.data.lines import open_bytes, read_aligned, read_lines, sampled, suffix_of, with_numbers
 from seq2seq.data.memories import MEMORY_SUFFIXES, Memory
-from seq2seq.data.tables import TABLE_SUFFIXES, candidate_tables, find_layout
+from seq2seq.data.tables import TABLE_SUFFIXES, TableError, candidate_tables, find_layout
 from seq2seq.data.text import known_language, language_code
-from seq2seq.errors import UserError, require, say
+from seq2seq.errors import require, say
 
 Row = tuple[int, str, str]
 """A line number, a source and a target. A language model's source is empty."""
@@ -46,15 +47,19 @@ class Input(NamedTuple):
     """How many columns will do: two for pairs, one for text, or either."""
     languages: tuple[str | None, ...] = ()
     """The source and target that the config name of its data set gives."""
+    columns: tuple[str, ...] = ()
+    """The numbers of their columns, if the config name's order is that of the table."""
     given: str = ""
     """What the user named: this file, or its folder or data set."""
     number: int = 0
     """The place of that among the training inputs."""
+    share: float = 1
+    """How much of it is read."""
 
     def signature(self) -> object:
         """All that decides what is read from it: the contents and the suffixes, but not the place."""
         files = [(suffix_of(path), file_digest(path)) for path in self.paths]
-        return self.split, self.counts, self.languages, self.number, files
+        return self.split, self.counts, self.languages, self.columns, self.number, self.share, files
 
 
 def list_inputs(config: CorpusConfig) -> list[Input]:
@@ -97,11 +102,19 @@ def _open(given: Input, config: CorpusConfig) -> Corpus:
         source, target = map(_not_a_memory, given.paths)
         is_ours = given.split == "synthetic"
         encodings = ("utf-8", None) if is_ours else (config.encoding, config.target_encoding)
-        rows = ((number, *pair) for number, pair in enumerate(read_aligned(source, target, *encodings), 1))
+        pairs = read_aligned(source, target, *encodings, given.share)
+        rows = ((number, *pair) for number, pair in with_numbers(pairs, given.share))
         return Corpus(rows, tuple(known_language(suffix_of(path)) for path in given.paths))
     if given.languages:
         config = replace(config, source_lang=given.languages[0], target_lang=given.languages[1])
-    corpus = open_file(given.paths[0], config, given.counts)
+    try:
+        corpus = open_file(given.paths[0], config, given.counts, given.share)
+    except TableError:  # two columns with unknown names are taken in the order of the config name
+        table = candidate_tables(given.paths[0], config)[0]
+        if config.source_column or not (given.languages and table.keyed and len(next(table.rows())[1]) == 2):
+            raise
+        config = replace(config, source_column=given.columns[0], target_column=given.columns[1])
+        corpus = open_file(given.paths[0], config, given.counts, given.share)
     if given.languages and None in corpus.languages and given.counts == (2,):
         # A column's own name counts first, and the other column is in the config's other language.
         rest = [code for code in given.languages if code not in corpus.languages]
@@ -110,15 +123,17 @@ def _open(given: Input, config: CorpusConfig) -> Corpus:
     return corpus
 
 
-def open_file(path: str, config: CorpusConfig, counts: tuple[int, ...] = (1,)) -> Corpus:
+def open_file(path: str, config: CorpusConfig, counts: tuple[int, ...] = (1,), share: float = 1) -> Corpus:
     """Open one file. `counts` says how many columns will do: two for pairs, one for text, or either."""
     if 2 in counts and suffix_of(path) in MEMORY_SUFFIXES:
         memory = Memory(path, config)
-        return Corpus(memory.rows(), memory.languages, "the file", str(memory), memory.left_out)
+        return Corpus(
+            sampled(memory.rows(), share), memory.languages, "the file", str(memory), memory.left_out
+        )
     if 1 not in counts or suffix_of(path) in TABLE_SUFFIXES:
-        layout = find_layout(candidate_tables(path, config), config, counts)
+        layout = find_layout(candidate_tables(path, config, share), config, counts)
         return Corpus(layout.rows(), layout.languages, "the column name", str(layout))
-    lines = enumerate(read_lines(_not_a_memory(path), config.encoding), 1)
+    lines = with_numbers(read_lines(_not_a_memory(path), config.encoding, share=share), share)
     return Corpus(((number, "", line) for number, line in lines), (known_language(suffix_of(path)),))
 
 
@@ -151,82 +166,17 @@ def file_digest(name: str | Path) -> str:
 def _dataset_inputs(name: str, config: CorpusConfig) -> Iterator[Input]:
     """The files of a data set's train and validation splits. A test split is never read."""
     languages: tuple[str | None, ...] = ()
-    pair = re.fullmatch(r"([a-z]{2,3})[-_]([a-z]{2,3})", _parse_name(name)[1] or "")
+    columns = "1", "2"
+    pair = re.fullmatch(r"([a-z]{2,3})[-_]([a-z]{2,3})", parse_name(name)[1] or "")
     if pair and any(map(known_language, pair.groups())):  # a config such as en-ur
         first, second = map(language_code, pair.groups())
         source, target = language_code(config.source_lang), language_code(config.target_lang)
         if source == second or target == first:
-            first, second = second, first
+            first, second, columns = second, first, columns[::-1]
         languages = source or first, target or second
     # In the stages of back-translation, --text-column is for the monolingual text.
     is_text = config.text_column and not (config.both_directions or config.synthetic_source)
     counts = (1,) if is_text else (2,) if languages or config.source_column or config.source_lang else (2, 1)
-    files = _dataset_files(name)
-    require("train" in files, f"{name} has no train split, only {', '.join(files)}. Name its files instead.")
-    valid = next((files[split] for split in ("validation", "valid", "val", "dev") if split in files), [])
-    for split, paths in (("train", files["train"]), ("valid", valid)):
-        yield from (Input(split, f"{name}, {Path(path).name}", (path,), counts, languages) for path in paths)
-
-
-def _parse_name(name: str) -> tuple[str, str | None]:
-    """ID[:CONFIG] in its parts. A Windows drive's colon does not start a config."""
-    parts = re.fullmatch(r"(.{2,}):([^/\\:]+)", name)
-    return (parts[1], parts[2]) if parts and not Path(name).is_dir() else (name, None)
-
-
-def _dataset_files(name: str) -> dict[str, list[str]]:
-    """Each split's files. `datasets` only finds or fetches them: it would read NA as missing and 007 as 7."""
-    import datasets
-
-    folder, config = _parse_name(name)
-    if not Path(folder).is_dir():
-        splits = _load_from_hub(name)
-    else:
-        try:
-            if not any(Path(folder, file).is_file() for file in ("dataset_dict.json", "state.json")):
-                builder = datasets.load_dataset_builder(str(Path(folder).resolve()), config)
-                return {str(split): files for split, files in builder.config.data_files.items()}
-            saved = datasets.load_from_disk(folder)
-        except Exception as error:
-            raise UserError(
-                f"Cannot load the data set {name}: {error.__cause__ or error}. Check its files and config."
-            ) from error
-        splits = saved if isinstance(saved, dict) else {"train": saved}
-    return {str(split): [file["filename"] for file in data.cache_files] for split, data in splits.items()}
-
-
-def _load_from_hub(name: str) -> dict[str, Any]:
-    """The splits of a data set on the Hub; or of its last download, if the Hub does not answer."""
-    import datasets
-
-    was_offline = datasets.config.HF_HUB_OFFLINE
-    fault = "HF_HUB_OFFLINE is set" if was_offline else _connection_fault(datasets.config.HF_ENDPOINT)
-    datasets.config.HF_HUB_OFFLINE = bool(fault)  # or else it would retry for minutes
-    unreachable = f"the Hugging Face Hub cannot be reached ({fault})"
-    try:
-        splits = datasets.load_dataset(*_parse_name(name))
-    except Exception as error:  # its errors, and those of the libraries under it, share no narrower class
-        reason = f"{unreachable}, and there is no such folder or earlier download" if fault else str(error)
-        raise UserError(
-            f"Cannot load the data set {name}: {reason.rstrip('.')}. "
-            "To train with no network, run: seq2seq train starter"
-        ) from error
-    finally:
-        datasets.config.HF_HUB_OFFLINE = was_offline
-    if fault:
-        say(f"Using an earlier download of {name}: {unreachable}.")
-    return splits
-
-
-def _connection_fault(endpoint: str) -> str | None:
-    """Why the Hub does not answer within its own library's time-out, or None if it does."""
-    from huggingface_hub import constants, get_session
-
-    seconds = constants.HF_HUB_ETAG_TIMEOUT
-    try:
-        status = get_session().head(endpoint, timeout=seconds).status_code
-    except Exception as error:  # the HTTP library differs between versions of huggingface_hub
-        kind = type(error).__name__
-        cure = f"; HF_HUB_ETAG_TIMEOUT allows {seconds} s" if "Timeout" in kind else ""
-        return f"{kind}: {error}{cure}"
-    return f"HTTP status {status}" if status >= 500 or status == 407 else None  # 407 is a proxy's refusal
+    for split, paths in dataset_files(name, config.sample_megabytes).items():
+        for path in paths:
+            yield Input(split, f"{name}, {Path(path).name}", (path,), counts, languages, columns)

@@ -4,6 +4,7 @@ A table that is still ambiguous is refused. Nothing is converted: NA, null and 0
 """
 
 import csv
+import itertools
 import json
 import math
 import re
@@ -14,7 +15,15 @@ from statistics import multimode
 from typing import Any, NamedTuple
 
 from seq2seq.data.config import CorpusConfig
-from seq2seq.data.lines import MAX_LINE_LENGTH, one_line, open_bytes, read_lines, suffix_of
+from seq2seq.data.lines import (
+    MAX_LINE_LENGTH,
+    one_line,
+    open_bytes,
+    read_lines,
+    sampled,
+    suffix_of,
+    with_numbers,
+)
 from seq2seq.data.text import known_language, language_code
 from seq2seq.errors import UserError, require
 
@@ -56,28 +65,31 @@ class Table(NamedTuple):
     sheet: str | None = None
 
 
-def candidate_tables(path: str, config: CorpusConfig) -> list[Table]:
-    """The tables that a file may be read as, the likeliest first."""
+def candidate_tables(path: str, config: CorpusConfig, share: float = 1) -> list[Table]:
+    """The tables that a file may be read as, the likeliest first. Each gives that share of its rows."""
     suffix = suffix_of(path)
     if suffix in ("jsonl", "ndjson", "json"):
-        return [Table(path, lambda: _record_rows(_json_records(path, config.encoding)), keyed=True)]
+        return [
+            Table(
+                path, lambda: _record_rows(sampled(_json_records(path, config.encoding), share)), keyed=True
+            )
+        ]
     if suffix in ("parquet", "arrow"):
-        return [Table(path, lambda: _record_rows(_arrow_records(path)), keyed=True)]
+        return [Table(path, lambda: _record_rows(_arrow_records(path, share)), keyed=True)]
     if suffix in ("xlsx", "xls", "ods"):
-        return _sheets(path, config.sheet)
+        return _sheets(path, config.sheet, share)
     delimiters = ",;\t|" if suffix == "csv" else "\t,;|"
     if config.delimiter:
         delimiters = config.delimiter if len(config.delimiter) == 1 else "\t"
-    return [Table(path, partial(_delimited_rows, path, config.encoding, d), delimiter=d) for d in delimiters]
+    rows = partial(_delimited_rows, path, config.encoding, share)
+    return [Table(path, partial(rows, delimiter), delimiter=delimiter) for delimiter in delimiters]
 
 
-def _delimited_rows(path: str, encoding: str, delimiter: str) -> Iterator[Cells]:
-    lines = read_lines(path, encoding)
-    first = list(islice(lines, _PREVIEW_ROWS))
-    if delimiter in ",;" or _uses_quoting(first, delimiter):
-        yield from _quoted_rows(chain(first, lines), delimiter, path)
+def _delimited_rows(path: str, encoding: str, share: float, delimiter: str) -> Iterator[Cells]:
+    if delimiter in ",;" or _uses_quoting(list(islice(read_lines(path, encoding), _PREVIEW_ROWS)), delimiter):
+        yield from sampled(_quoted_rows(read_lines(path, encoding), delimiter, path), share)
     else:
-        for number, line in enumerate(chain(first, lines), 1):
+        for number, line in with_numbers(read_lines(path, encoding, share=share), share):
             cells = line.split(delimiter)
             yield number, [_undouble_quotes(cell) for cell in cells] if '""' in line else cells
 
@@ -121,7 +133,7 @@ def _undouble_quotes(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if _QUOTED_WITH_QUOTES_INSIDE.fullmatch(cell) else cell
 
 
-def _sheets(path: str, wanted: str | None) -> list[Table]:
+def _sheets(path: str, wanted: str | None, share: float) -> list[Table]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     with open_bytes(path, CalamineError) as stream, CalamineWorkbook.from_filelike(stream) as book:
@@ -130,7 +142,7 @@ def _sheets(path: str, wanted: str | None) -> list[Table]:
         sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
 
     def rows(name: str) -> Iterator[Cells]:
-        for number, row in enumerate(sheets[name].to_python(skip_empty_area=False), 1):
+        for number, row in sampled(enumerate(sheets[name].to_python(skip_empty_area=False), 1), share):
             yield number, [_as_text(cell) for cell in row]
 
     return [Table(f"{path}, sheet {name}", partial(rows, name), sheet=name) for name in sheets]
@@ -156,16 +168,25 @@ def _json_records(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any
             yield place, record
 
 
-def _arrow_records(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _arrow_records(path: str, share: float) -> Iterator[tuple[int, dict[str, Any]]]:
     """The records of a Parquet file, or of an Arrow stream as `datasets` saves it."""
     import pyarrow.parquet
 
     with open_bytes(path, pyarrow.ArrowException, UnicodeError) as stream:
         if suffix_of(path) == "parquet":
-            batches = pyarrow.parquet.ParquetFile(stream).iter_batches(batch_size=1000)
+            batches = pyarrow.parquet.ParquetFile(stream, pre_buffer=False).iter_batches(batch_size=1000)
         else:
             batches = pyarrow.ipc.open_stream(stream)
-        yield from enumerate((record for batch in batches for record in batch.to_pylist()), 1)
+        chosen, before = sampled(itertools.count(), share), 0
+        row = next(chosen)
+        for batch in batches:  # only the chosen rows become Python's objects
+            rows = []
+            while row < before + len(batch):
+                rows.append(row - before)
+                row = next(chosen)
+            if rows:
+                yield from zip((before + 1 + n for n in rows), batch.take(rows).to_pylist(), strict=True)
+            before += len(batch)
 
 
 def _record_rows(records: Iterator[tuple[int, dict[str, Any]]]) -> Iterator[Cells]:

@@ -46,6 +46,8 @@ class Preset(NamedTuple):
     corpus: Options
     options: Options
     note: str = ""
+    downloads: str = ""
+    """Said before anything is fetched."""
 
 
 def _shipped(folder: str, **files: str) -> Options:
@@ -65,8 +67,23 @@ PRESETS = {
         {"steps": 400, "batch_tokens": 1000, "hidden_size": 256},
         _NARROW,
     ),
-    "en-ur": Preset({"dataset": ("Helsinki-NLP/opus-100:en-ur",)}, {}),
-    "news": Preset({"dataset": ("fancyzhx/ag_news",)}, {}),
+    "en-ur": Preset(
+        {
+            "dataset": tuple(
+                f"sentence-transformers/parallel-sentences-{name}:en-ur"
+                for name in ("ccmatrix", "talks", "opensubtitles")
+            )
+        },
+        {"minutes": 30},
+        downloads="The en-ur preset comes from the Hugging Face Hub: TED talks (2 MB), OpenSubtitles (2 MB), "
+        "and as much of CCMatrix (3 files, 643 MB in all) as the budget can use.",
+    ),
+    "news": Preset(
+        {"dataset": ("abisee/cnn_dailymail:3.0.0",)},
+        {"minutes": 30, "text_column": "article"},
+        downloads="The news preset comes from the Hugging Face Hub: "
+        "as much of CNN/Daily Mail (840 MB in all) as the budget can use.",
+    ),
 }
 
 
@@ -150,6 +167,8 @@ def _resumed(arguments: Arguments, saved: Options, data: dict[str, Any]) -> Argu
     )
     if "fingerprint" in data:  # the last stage of back-translation keeps what it made of these options
         derived = ("vocabulary_size", "synthetic_source", "synthetic_target") if names else ()
+        if arguments.preset.downloads and saved.get("dataset"):  # the preset may have changed since
+            return replace(arguments, given=without(given, *derived, "dataset"), preset=Preset({}, {}))
         return replace(arguments, given=without(given, *derived))
     try:
         preset = Preset({}, data["preset_options"], data["note"])

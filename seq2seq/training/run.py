@@ -38,8 +38,12 @@ _FIXED_OPTIONS = [
     *("seed", "batch_tokens", "accumulate", "optimizer", "both_directions"),
 ]
 """A resumed run keeps these: the weights, the optimiser's state or the batches' order depend on them."""
-_BEFORE_THESE_OPTIONS = {"filter_noise": False, "balance": False}
+_BEFORE_THESE_OPTIONS = {"filter_noise": False, "balance": False, "sample_megabytes": 0}
 """How the corpus was prepared for a run whose record lacks them."""
+
+# On a CPU and on a GPU. A CPU trains on about so much; a GPU could use more than there is time to prepare.
+_MEGABYTES_A_MINUTE, _BATCH_TOKENS = (8, 24), (2000, 32_000)
+_BYTES_A_TOKEN, _LEAST_MEGABYTES = 12, 50  # of both sides, for a target token; less is soon prepared
 
 _quoted = subprocess.list2cmdline if os.name == "nt" else shlex.join
 
@@ -87,7 +91,10 @@ def _train_in_stages(command: Arguments, started: float) -> Trainer | None:
         "--monolingual runs in one process. Give the pairs that it makes to a run of several, "
         "with --synthetic-source and --synthetic-target.",
     )
-    folder, config = command.folder, RunConfig.of(merged(command.preset.options, command.given))
+    options = _with_sample_size(merged(command.preset.options, command.given))
+    # The stages' budgets differ, but they must read, and hold out, the same pairs.
+    command = replace(command, given=command.given | {"sample_megabytes": options["sample_megabytes"]})
+    folder, config = command.folder, RunConfig.of(options)
     first = set_up(backtranslate.first_stage(command, config.training))
     sentences = backtranslate.monolingual_sentences(config.corpus, first.corpus)
     if command.launch.dry_run:
@@ -151,7 +158,7 @@ def set_up(arguments: Arguments, pretrained: SavedModel | None = None) -> Setup:
         if launch.tokenizer_from:
             tokenizer = on_main(Tokenizer.load, user_path(launch.tokenizer_from))
         inherited = _reused_options(arguments, pretrained, tokenizer) if tokenizer else {}
-    options = merged(arguments.preset.options, inherited, arguments.given)
+    options = _with_sample_size(merged(arguments.preset.options, inherited, arguments.given))
     config = RunConfig.of(options)
     device = choose_device(distributed.local_device(config.training.device))
     require(
@@ -159,6 +166,8 @@ def set_up(arguments: Arguments, pretrained: SavedModel | None = None) -> Setup:
         "The reused vocabulary writes one language, and --both-directions and --monolingual need both. "
         "Reuse a model that was trained with --both-directions, or start afresh.",
     )
+    if arguments.preset.downloads and not saved and is_main():
+        say(arguments.preset.downloads)
     corpus = prepare(config.corpus, config.vocabulary, tokenizer)
     require(len(set(distributed.all_gather(corpus.fingerprint))) == 1, "Give every machine the same corpus.")
     if saved:
@@ -179,6 +188,18 @@ def set_up(arguments: Arguments, pretrained: SavedModel | None = None) -> Setup:
         for path, entries in zip(config.corpus.dictionary, dictionaries, strict=True):
             say(f"Dictionary: {len(entries):,} entries in {path}")
     return Setup(arguments, config, corpus, device, pretrained, saved, dictionaries)
+
+
+def _with_sample_size(options: Options) -> Options:
+    """Settle how much text the budget can use. It is saved, so a run that is extended keeps its sample."""
+    training = RunConfig.of(options).training
+    on_gpu = choose_device(distributed.local_device(training.device)).type == "cuda"
+    if training.steps:
+        tokens = training.steps * training.accumulate * (training.batch_tokens or _BATCH_TOKENS[on_gpu])
+        megabytes = tokens * distributed.world_size() * _BYTES_A_TOKEN / 1e6
+    else:
+        megabytes = (training.minutes or 0) * _MEGABYTES_A_MINUTE[on_gpu]
+    return {"sample_megabytes": megabytes and max(_LEAST_MEGABYTES, round(megabytes))} | options
 
 
 @contextmanager
