@@ -19,7 +19,7 @@ from seq2seq.data.clean import Example, Language, Report, Tally, clean, find_lan
 from seq2seq.data.config import CorpusConfig, VocabularyConfig
 from seq2seq.data.mixing import Span, mixed, share_read, with_shares
 from seq2seq.data.readers import Corpus, Input, file_digest, list_inputs, open_inputs
-from seq2seq.data.split import FEWEST_TO_FILTER, TrainingText, drop_noise, drop_repeats, hold_out
+from seq2seq.data.split import TrainingText, drop_repeats_and_noise, hold_out
 from seq2seq.data.tokenizer import Tokenizer
 from seq2seq.data.vocabulary import SAMPLE_CHARACTERS, learn_vocabulary
 from seq2seq.errors import UserError, require
@@ -206,9 +206,7 @@ def _read(
     empty = f"No text is left to train on in {', '.join(report.names)}. Check the contents."
     require(train.count, "\n".join([empty, *report.train.describe_drops(report.names)]))
     if report.unit == "pairs" and config.filter_noise and not config.trust_corpus:
-        for drop in (drop_repeats, drop_noise):
-            if train.count >= FEWEST_TO_FILTER:
-                drop(train, report)
+        drop_repeats_and_noise(train, report)
     report.target_characters = int(train.lengths[train.kept, 1].sum())
     valid = hold_out(train, valid, report, by_target=config.both_directions)
     report.train.used, report.valid.used = train.count, len(valid)

@@ -14,8 +14,8 @@ from seq2seq.data.clean import Example, Report
 from seq2seq.data.repeats import find_groups, surplus
 from seq2seq.data.words import hash_words
 
-FEWEST_TO_FILTER = 500
-"""Fewer pairs show too little of what is usual in them."""
+_FEWEST_TO_FILTER = 500  # fewer pairs show too little of what is usual in them
+_SHORTEST_SENTENCE = 20  # characters
 _HELD_OUT_SHARE, _MAX_HELD_OUT = 0.05, 1000
 _BLOCK = 4000  # pairs
 
@@ -86,18 +86,28 @@ def _shortened(text: str) -> str:
     return text if len(text) <= 70 else text[:67] + "..."
 
 
-def drop_repeats(text: TrainingText, report: Report) -> None:
-    text.groups, ranks = find_groups(map(hash_words, text.blocks(text.kept)))
-    text.drop(np.flatnonzero(surplus(text.groups, ranks)), "repeated too often", report)
+def drop_repeats_and_noise(text: TrainingText, report: Report) -> None:
+    """A file of words or names is exempt: it rightly has many senses, and no sentences to compare."""
+    short = np.bincount(text.origins, text.lengths.max(1) < _SHORTEST_SENTENCE)
+    has_sentences = (short <= np.bincount(text.origins) / 2)[text.origins]
+    for drop in (_drop_repeats, _drop_noise):
+        if (judged := text.kept & has_sentences).sum() >= _FEWEST_TO_FILTER:
+            drop(text, judged, report)
 
 
-def drop_noise(text: TrainingText, report: Report) -> None:
-    rows, in_sample = np.flatnonzero(text.kept), np.zeros_like(text.kept)
-    share = min(1.0, noise.SAMPLE_CHARACTERS / text.characters)
+def _drop_repeats(text: TrainingText, judged: np.ndarray, report: Report) -> None:
+    rows, (groups, ranks) = np.flatnonzero(judged), find_groups(map(hash_words, text.blocks(judged)))
+    text.groups[rows] = rows[groups]
+    text.drop(rows[surplus(groups, ranks)], "repeated too often", report)
+
+
+def _drop_noise(text: TrainingText, judged: np.ndarray, report: Report) -> None:
+    rows, in_sample = np.flatnonzero(judged), np.zeros_like(judged)
+    share = min(1.0, noise.SAMPLE_CHARACTERS / text.sizes[rows].sum())
     in_sample[rows[np.linspace(0, len(rows) - 1, round(share * len(rows))).astype(int)]] = True
     judge = noise.NoiseFilter("".join(text.blocks(in_sample)))
     flags = np.split(in_sample[rows], range(_BLOCK, len(rows), _BLOCK))
-    reasons = np.concatenate([*map(judge.reasons, text.blocks(text.kept), flags)])
+    reasons = np.concatenate([*map(judge.reasons, text.blocks(judged), flags)])
     for number, reason in enumerate(noise.REASONS[1:], 1):
         text.drop(rows[reasons == number], reason, report)
 

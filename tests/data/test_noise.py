@@ -102,6 +102,13 @@ def test_repeats_do_not_take_over(run, decoded, files, language, varied):
     assert 25 <= len(kept - {*clean}) < 150
 
 
+def test_a_word_list_keeps_its_many_senses_beside_a_judged_corpus(run, files, write, language):
+    senses = [(word[0], sense[1]) for word in language.words[:40] for sense in language.words[:20]]
+    words = write("words.tsv", ["source\ttarget", *map("\t".join, senses)])
+    copies = [(source, source) for source, _ in language.pairs(50)]
+    assert run(**files(language.pairs(1000) + copies), pairs=words).report.train.dropped == {"copied": 50}
+
+
 def test_rewordings_of_a_held_out_pair_leave_training(run, decoded, files, language):
     pairs = [(source + end, target) for source, target in language.pairs(500) for end in ("", "!", " so")]
     corpus = run(**files(pairs))
