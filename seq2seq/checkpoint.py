@@ -88,9 +88,14 @@ class SavedModel:
         attends = [type(attention).__name__ if attention else "no attention"] if network.encoder else []
         return [network.cell.__name__, *attends, f"{sum(map(torch.numel, network.parameters())):,} weights"]
 
+    @property
+    def cores(self) -> int:
+        return (self.threads or torch.get_num_threads()) if self.device.type == "cpu" else 1
+
     @contextmanager
-    def running(self) -> Iterator[None]:
-        with torch.inference_mode(), using_threads(self.threads):
+    def running(self, threads: int | None = None) -> Iterator[None]:
+        self.network.cell.is_fused()  # its first call borrows the random state, so no two threads may make it
+        with torch.inference_mode(), using_threads(threads or self.threads):
             yield
 
     def bind(self, source: np.ndarray | None, rows: int, precision: str) -> Stepper:

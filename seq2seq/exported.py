@@ -1,6 +1,7 @@
 """An exported model on ONNX Runtime. Imports no torch. docs/export.md describes the file."""
 
 import json
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -65,6 +66,10 @@ def _opened(path: Path) -> Iterator[zipfile.Path]:
             raise _damaged(path) from None
 
 
+def _usable_cores() -> int:
+    return getattr(os, "process_cpu_count", os.cpu_count)() or 1
+
+
 def read_info(path: Path) -> ModelInfo:
     """The info of a run's folder or of an exported file."""
     if not path.is_file():
@@ -77,7 +82,7 @@ class ExportedModel:
     device = "cpu"
 
     def __init__(self, path: Path, threads: int | None = None) -> None:
-        self.path, self.threads = path, threads
+        self.path, self.cores = path, threads or _usable_cores()
         with _opened(path) as folder:
             self.card: dict[str, Any] = json.loads((folder / CARD).read_bytes())
             self.info, self.tokenizer = ModelInfo.load(folder), Tokenizer.load(folder)
@@ -93,8 +98,7 @@ class ExportedModel:
     def _session(self, graph: bytes, weights: bytes) -> "_Graph":
         runtime = needed("onnxruntime", "An exported model")
         options = runtime.SessionOptions()
-        options.intra_op_num_threads = self.threads or 0
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.intra_op_num_threads = 1  # batches run side by side instead, so no thread waits for another
         options.enable_mem_pattern = False  # hardly two steps have the same sizes
         options.log_severity_level = 4  # errors are raised, so need not be printed
         options.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
@@ -114,7 +118,7 @@ class ExportedModel:
     def shape(self) -> list[str]:
         return [*self._shape, "exported"]
 
-    def running(self) -> AbstractContextManager[object]:
+    def running(self, threads: int | None = None) -> AbstractContextManager[object]:
         return nullcontext()
 
     def bind(self, source: np.ndarray | None, rows: int, precision: str) -> "BoundGraphs":

@@ -118,8 +118,12 @@ class Model(Protocol):
     def shape(self) -> list[str]:
         """The cell, the attention and the size, in words."""
 
-    def running(self) -> AbstractContextManager[object]:
-        """The setting in which its steppers are used."""
+    @property
+    def cores(self) -> int:
+        """How many of the CPU's threads it may use. 1 on a GPU."""
+
+    def running(self, threads: int | None = None) -> AbstractContextManager[object]:
+        """The setting in which its steppers are used, by default with all of its threads."""
 
     def bind(self, source: "np.ndarray | None", rows: int, precision: str) -> "Stepper":
         """A stepper for a batch of padded sources, one to a column, or for so many rows with none."""

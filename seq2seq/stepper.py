@@ -11,12 +11,13 @@ from seq2seq.arrays import Array, Scores, Shaped
 
 Indices = Shaped[Array, " indices"]
 
-ON_PAUSE: ContextVar[Callable[[], None]] = ContextVar("on_pause", default=lambda: None)
+ON_PAUSE: ContextVar[Callable[[], None] | None] = ContextVar("on_pause", default=None)
 
 
 def pause() -> None:
     """Mark a point in long work where a server may turn to another request, or drop this one."""
-    ON_PAUSE.get()()
+    if on_pause := ON_PAUSE.get():
+        on_pause()
 
 
 class Packing(NamedTuple):

@@ -34,7 +34,8 @@ def main(arguments: list[str]) -> None:
     options = parse(Serve, arguments)
     require(
         all(map(find_spec, _EXTRA)),
-        'Serving needs the extra "serve". In a clone, run: pip install -e ".[serve]". '
+        'Serving needs the extra "serve". In a clone, run: pip install -e ".[serve]", or for exported '
+        'models alone: pip install "./runtime[serve]". '
         'From git, run: pip install "rnn-seq2seq[serve] @ git+URL".',
     )
     with quick_imports():

@@ -45,8 +45,9 @@ def best_extensions(
 class Beam(Strategy):
     """Keep the best paths. A path that ends keeps its place, so the live beam narrows to nothing.
 
-    With a margin, a path is also dropped once it trails the best, live or ended, by that much (Freitag and
-    Al-Onaizan 2017). The beam is then wide only where the model is in doubt.
+    With a margin, a path is also dropped once it trails the best by that much (Freitag and Al-Onaizan 2017).
+    The beam is then wide only where the model is in doubt. An ended path counts as the total that would tie
+    with it at the present length.
     """
 
     prefers_ended = takes_packed_rows = True
@@ -61,28 +62,31 @@ class Beam(Strategy):
         # A path that obeys a glossary may well trail.
         margins = [[math.inf if each.required else config.beam_margin or math.inf] for each in requests]
         self.margins = beside(like, margins, np.float32)
+        self.starts = beside(like, [[each.start] for each in requests], np.float32)
         self.best_ended = namespace(like).full_like(self.margins, -math.inf)
+        """For each request, the best score of an ended path."""
 
     def choose(self, scores: Scores, beam_scores: BeamScores, rows: Rows) -> Choice:
         values, tokens = largest(scores, self.size)  # no other token of a row can be among its request's best
         columns, beam_scores, parents = best_extensions(values + beam_scores[:, None], rows, self.size)
-        return self._narrowed(Choice(tokens[parents, columns], beam_scores, parents))
+        return self._narrowed(Choice(tokens[parents, columns], beam_scores, parents), rows)
 
-    def _narrowed(self, choice: Choice) -> Choice:
+    def _narrowed(self, choice: Choice, rows: Rows) -> Choice:
         """Drop the paths that have no slot or trail too far, and give a slot to each that ends."""
         xp, totals = namespace(choice.tokens), choice.beam_scores.reshape(len(self.slots), -1)
-        floor = xp.maximum(totals[:, :1], self.best_ended) - self.margins
+        divisor = length_divisor(self.config, (rows.position + 1 - self.starts).clip(min=1))
+        floor = xp.maximum(totals[:, :1], self.best_ended * divisor) - self.margins
         totals = xp.where((self.ranks[: totals.shape[1]] < self.slots) & (totals >= floor), totals, -math.inf)
         ends = choice.tokens == EOS
         if not is_numpy(ends) or np.count_nonzero(ends):
             ended = xp.where(ends.reshape(totals.shape), totals, -math.inf)
             self.slots = self.slots - (ended > -math.inf).sum(1)[:, None]
-            self.best_ended = xp.maximum(self.best_ended, row_max(ended))
+            self.best_ended = xp.maximum(self.best_ended, row_max(ended) / divisor)
         return Choice(choice.tokens, totals.reshape(-1), choice.parents)
 
     def keep(self, requests: Indices) -> None:
         self.slots, self.margins = self.slots[requests], self.margins[requests]
-        self.best_ended = self.best_ended[requests]
+        self.starts, self.best_ended = self.starts[requests], self.best_ended[requests]
 
     def scores(self, beam_scores: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         return beam_scores / length_divisor(self.config, lengths)
@@ -175,7 +179,7 @@ class ConstrainedBeam(Beam):
         choice = Choice(
             beside(scores, tokens), beside(scores, new_scores, np.float32), beside(scores, parents)
         )
-        return self._narrowed(choice)
+        return self._narrowed(choice, rows)
 
 
 def _extend(

@@ -15,8 +15,6 @@ from zipfile import BadZipFile
 
 from seq2seq.data.lines import open_bytes, read_lines, suffix_of
 from seq2seq.documents.document import Document, Language, Node, Translate, Writer, has_words
-from seq2seq.documents.html import translate_html
-from seq2seq.documents.markdown import translate_markdown
 from seq2seq.errors import UserError, require
 
 _FORMATS = {
@@ -45,6 +43,9 @@ def open_document(path: str, encoding: str = "utf-8", column: str | None = None)
     require(column is None or kind in ("CSV", "TSV", "XLSX"), "--column is for a .csv, .tsv or .xlsx file.")
     if not kind:
         return None
+    from seq2seq.documents.html import translate_html  # slow to import, and plain text does without
+    from seq2seq.documents.markdown import translate_markdown
+
     with open_bytes(path) as stream:
         data = stream.read()
     handler: Callable[..., bytes] = partial(translate_xlsx, column=column)

@@ -188,7 +188,7 @@ def graph_files(network: Seq2Seq) -> dict[str, bytes]:
                 offsets[data],
                 len(data),
                 tensor.dtype,
-                shape=ir.Shape(tensor.shape),
+                shape=ir.Shape(tensor.shape.numpy()),
                 name=str(value.name),
             )
     files = {f"{name}.onnx": ir.to_proto(model).SerializeToString() for name, model in models.items()}

@@ -3,8 +3,10 @@
 import hashlib
 import secrets
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, ClassVar, cast
 
 import fastchrf
@@ -20,12 +22,13 @@ from seq2seq.decoding.trace import Distribution, replay
 from seq2seq.errors import require
 from seq2seq.info import Model
 from seq2seq.options import refuse_unknown
-from seq2seq.stepper import Stepper, pause
+from seq2seq.stepper import ON_PAUSE, Stepper, pause
 from seq2seq.tokens import EOS
 
 OnText = Callable[[str], object]
 
-_CPU_ROWS, _GPU_ROWS = 1024, 8192  # decoded at once
+_CPU_ROWS, _GPU_ROWS = 512, 8192  # decoded at once
+_FEWEST_ROWS, _MOST_WORKERS = 128, 8  # with smaller batches or more threads, they only wait for the GIL
 _SCORES_PER_ROW, _SOURCE_TOKENS_PER_ROW = 7500, 12  # beyond these, fewer rows are taken
 _SCORED_TOKENS = 2048
 _CHRF_BLOCK = 16  # samples on each side
@@ -125,13 +128,20 @@ class TextModel:
         banned: Sequence[int] = (),
     ) -> list[list[Output]]:
         """Each request's outputs. Tasks of like length run together, or one by one if their text streams."""
-        outputs: list[list[Output]] = [[] for _ in requests]
-        for batch in ([i] for i in range(len(requests))) if on_text else self._batches(requests, config):
+        model = self.members[0]
+        # What is watched comes in order, and a server's jobs take turns on its one thread.
+        cores = 1 if on_text or on_choice or ON_PAUSE.get() else min(model.cores, _MOST_WORKERS)
+        singly = [[i] for i in range(len(requests))]
+        batches = singly if on_text else list(self._batches(requests, config, cores))
+        workers = min(cores, len(batches))
+        threads = model.cores // workers if workers > 1 else None
+
+        def search(batch: list[int]) -> list[list[Hypothesis]]:
             chosen = [requests[i] for i in batch]
             wanted = {each.token for request in chosen for each in request.placeholders}
             unwanted = set(self.tokenizer.placeholder_ids.values()) - wanted
-            with self.members[0].running():
-                results = decode(
+            with model.running(threads):
+                return decode(
                     self._stepper(chosen, config),
                     chosen,
                     config,
@@ -141,13 +151,20 @@ class TextModel:
                     allow_unknown=self._writes_unknown,
                     banned=[*banned, *unwanted],
                 )
-            for i, hypotheses in zip(batch, results, strict=True):
-                outputs[i] = [self._output(requests[i], hypothesis) for hypothesis in hypotheses]
-        return outputs
 
-    def _batches(self, requests: list[Request], config: DecodingConfig) -> Iterator[list[int]]:
+        if workers > 1:  # a step is too short to share out well, so each core takes whole batches
+            with model.running(threads), ThreadPoolExecutor(workers) as pool:
+                results = list(pool.map(search, batches))
+        else:
+            results = list(map(search, batches))
+        found = dict(zip(chain(*batches), chain(*results), strict=True))
+        return [[self._output(request, own) for own in found[i]] for i, request in enumerate(requests)]
+
+    def _batches(self, requests: list[Request], config: DecodingConfig, cores: int) -> Iterator[list[int]]:
         rows = _GPU_ROWS if str(self.device).startswith("cuda") else _CPU_ROWS
         rows = min(rows, rows * _SCORES_PER_ROW // self.tokenizer.output_size)
+        if cores > 1:
+            rows = min(rows, max(_FEWEST_ROWS, -(-len(requests) // cores) * config.width))
         lengths = [len(request.source) + len(request.prefix) for request in requests]
         # Masking for placeholders slows a whole batch, so where there are several they get their own.
         is_apart = [

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 import zipfile
 from dataclasses import replace
 
@@ -189,3 +190,18 @@ def test_a_spoiled_or_foreign_file_is_refused(file, tmp_path):
         path.write_bytes(data)
         with pytest.raises(UserError, match="damaged" if data.startswith(b"PK") else "is not a model"):
             seq2seq.load(path)
+
+
+def test_the_small_install_asks_for_the_versions_that_the_whole_one_does():
+    def requirements(project):
+        listed = project["dependencies"] + project["optional-dependencies"]["serve"]
+        return {line.partition(";")[0] for line in listed}
+
+    whole, small = (
+        tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+        for folder in (ROOT, ROOT / "runtime")
+    )
+    assert requirements(small) < requirements(whole)
+    assert [small[key] for key in ("version", "requires-python")] == [
+        whole[key] for key in ("version", "requires-python")
+    ]

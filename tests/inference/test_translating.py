@@ -201,3 +201,10 @@ def test_a_source_with_words_never_gives_an_empty_line(method, translator_folder
     mute.members[0].network.output.bias.data[[mute.id_of["▁"], mute.id_of["</s>"]]] += torch.tensor([50, 100])
     outputs = mute.translate("Ali buys rice.", **method)
     assert outputs and all(outputs)
+
+
+def test_batches_on_several_threads_come_back_in_order(translator_folder, toy_pairs):
+    sources, threads = [source for source, _ in toy_pairs], torch.get_num_threads()
+    one, three = (seq2seq.load(translator_folder, device="cpu", threads=count) for count in (1, 3))
+    assert three.translate(sources) == one.translate(sources)
+    assert torch.get_num_threads() == threads
