@@ -10,6 +10,16 @@ Steps = Float[Tensor, "time rows size"]
 """A vector for each step of each sequence in a batch."""
 
 
+class Candidates(NamedTuple):
+    """The only tokens that a sampled softmax scores."""
+
+    tokens: Int[Tensor, " candidates"]
+    log_chances: Float[Tensor, " candidates"]
+    """How likely each was to be drawn."""
+    targets: Int[Tensor, " tokens"]
+    """Each target's place among them."""
+
+
 class Batch(NamedTuple):
     """Time comes first, and padding comes last in each column."""
 
@@ -23,9 +33,12 @@ class Batch(NamedTuple):
     """The token to predict at each of those places."""
     continues: bool = False
     """Whether each row goes on from the same row of the batch before, and so inherits its state."""
+    candidates: Candidates | None = None
 
     def to(self, device: torch.device) -> "Batch":
         def moved(x: Any) -> Any:
+            if isinstance(x, Candidates):
+                return Candidates(*map(moved, x))
             if not isinstance(x, Tensor):
                 return x
             # A copy from pinned memory does not wait for the GPU's queued work.

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from seq2seq.types import Steps
 
 Vectors = Float[Tensor, "rows hidden"]
+_WIDE = 512  # from here on, oneDNN's LSTM is slowed by adding to the weights' gradient at every step
 
 
 def elman(x: Steps, h: Vectors, input: nn.Linear, recurrent: nn.Linear) -> tuple[Tensor, ...]:
@@ -18,7 +19,11 @@ def elman(x: Steps, h: Vectors, input: nn.Linear, recurrent: nn.Linear) -> tuple
 
 
 def lstm(x: Steps, h: Vectors, c: Vectors, input: nn.Linear, recurrent: nn.Linear) -> tuple[Tensor, ...]:
-    """Every h, then the last h and c. PyTorch hands this to oneDNN or cuDNN."""
+    """Every h, then the last h and c. PyTorch hands this to oneDNN or cuDNN, unless ours is faster."""
+    if x.is_cpu and h.shape[1] >= _WIDE:
+        gates = nn.functional.linear(x, input.weight, input.bias + recurrent.bias)
+        outputs, c = _LSTMThroughTime.apply(gates, *(t.to(gates.dtype) for t in (h, c, recurrent.weight)))
+        return outputs, outputs[-1], c
     state = [h.to(x.dtype)[None], c.to(x.dtype)[None]]
     outputs, h, c = _library_layer(torch.lstm, x, state, input, recurrent)
     return outputs, h[0], c[0]
@@ -92,3 +97,46 @@ class _GRUThroughTime(torch.autograd.Function):
         d_weight, d_bias = d_gates.flatten(0, 1).t() @ states[:-1].flatten(0, 1), d_gates.sum((0, 1))
         torch.mul(through_n, d_states[1:], out=slopes[:, :, 2])  # the input reaches n without passing r
         return d_gates, d_states[0], d_weight, d_bias
+
+
+class _LSTMThroughTime(torch.autograd.Function):
+    """As for the GRU. The weights' gradient is one product over all the steps."""
+
+    @staticmethod
+    def forward(ctx: Any, from_input: Steps, h: Vectors, c: Vectors, weight: Tensor) -> tuple[Steps, Vectors]:
+        time, rows, size = len(from_input), *h.shape
+        gates, weight_t = from_input.clone(), weight.t().contiguous()
+        hs, cs = (h.new_empty(time + 1, rows, size) for _ in range(2))
+        candidates, squashed = h.new_empty(2, time, rows, size)
+        hs[0], cs[0] = h, c
+        sequences = hs[:-1], cs[:-1], hs[1:], cs[1:], candidates, squashed, gates, *gates.chunk(4, -1)
+        for h, c, next_h, next_c, g, tanh_c, gate, i, f, to_g, o in zip(*sequences, strict=True):
+            gate.addmm_(h, weight_t)
+            g.copy_(to_g).tanh_()
+            gate.sigmoid_()
+            torch.mul(f, c, out=next_c).addcmul_(i, g)
+            torch.mul(o, torch.tanh(next_c, out=tanh_c), out=next_h)
+        ctx.save_for_backward(hs, cs, gates, candidates, squashed, weight)
+        return hs[1:], cs[-1]
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, incoming: Steps, d_last_c: Vectors) -> tuple[Tensor, ...]:
+        hs, cs, gates, g, tanh_c, weight = ctx.saved_tensors
+        i, f, _, o = gates.chunk(4, -1)
+        d_gates, aten = torch.empty_like(gates), torch.ops.aten
+        slopes = d_gates.unflatten(-1, (4, -1))
+        aten.sigmoid_backward.grad_input(g, i, grad_input=slopes[:, :, 0])
+        aten.sigmoid_backward.grad_input(cs[:-1], f, grad_input=slopes[:, :, 1])
+        aten.tanh_backward.grad_input(i, g, grad_input=slopes[:, :, 2])
+        aten.sigmoid_backward.grad_input(tanh_c, o, grad_input=slopes[:, :, 3])
+
+        d_hs, d_c = torch.cat([torch.zeros_like(incoming[:1]), incoming]), d_last_c.clone()
+        sequences = d_hs[:-1], d_hs[1:], aten.tanh_backward(o, tanh_c), slopes[:, :, :3], slopes[:, :, 3]
+        steps = zip(*sequences, d_gates, f, strict=True)
+        for d_before, d_h, c_to_h, to_c, to_h, d_gate, kept in reversed(list(steps)):
+            to_c.mul_(d_c.addcmul_(d_h, c_to_h)[:, None])
+            to_h.mul_(d_h)
+            d_c.mul_(kept)
+            d_before.addmm_(d_gate, weight)
+        return d_gates, d_hs[0], d_c, d_gates.flatten(0, 1).t() @ hs[:-1].flatten(0, 1)

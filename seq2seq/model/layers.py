@@ -22,8 +22,12 @@ class Embedding(nn.Module):
         self.gain = 1.0 if plain else size**0.5  # rows that suit the output layer are too short for an input
 
     def forward(self, tokens: Int[Tensor, "*shape"]) -> Float[Tensor, "*shape size"]:
-        rows = F.embedding(tokens, self.weight)
+        rows = self.rows(tokens)
         return rows.to(compute_dtype(rows)) * self.gain
+
+    def rows(self, tokens: Int[Tensor, "*shape"]) -> Float[Tensor, "*shape size"]:
+        # Where E has a gradient to add to, a CPU need only touch these rows of it.
+        return F.embedding(tokens, self.weight, sparse=self.weight.is_cpu and self.weight.grad is not None)
 
 
 class TiedOutput(nn.Module):

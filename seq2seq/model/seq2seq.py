@@ -19,7 +19,7 @@ from seq2seq.model.encoder import Encoder
 from seq2seq.model.layers import Dropout, Embedding, TiedOutput, WeightDropout
 from seq2seq.stepper import Step
 from seq2seq.tokens import PAD, SOS
-from seq2seq.types import Batch
+from seq2seq.types import Batch, Candidates
 
 Carried = tuple[CellState, ...]
 """The decoder's layers at the end of a batch, for a batch that continues it."""
@@ -93,8 +93,9 @@ class Seq2Seq(nn.Module):
     def forward(self, batch: Batch, carried: Carried, smoothing: float) -> tuple[Tensor, Tensor, Carried]:
         """The summed cross-entropy with label smoothing and without, and the state to carry."""
         features, carried = self.teacher_forced(batch, carried)
-        loss = self.fused_loss if self.loss_is_fused else self.loss
-        return *loss(features, batch.targets, smoothing), carried
+        if not self.loss_is_fused:
+            return *self.loss(features, batch.targets, smoothing), carried
+        return *self.fused_loss(features, batch.targets, smoothing, batch.candidates), carried
 
     def loss(
         self,
@@ -108,9 +109,17 @@ class Seq2Seq(nn.Module):
         smoothed = (1 - smoothing) * plain - smoothing * log_probs.mean(1)
         return smoothed.sum(), plain.sum().detach()
 
-    def fused_loss(self, features: Tensor, *how: Any) -> tuple[Tensor, Tensor]:
-        """What `loss` computes, faster."""
-        return linear_cross_entropy(features, self.output.weight, self.output.bias, *how)
+    def fused_loss(
+        self, features: Tensor, targets: Tensor, smoothing: float, candidates: Candidates | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """What `loss` computes, faster. With candidates, the sampled softmax's estimate of it."""
+        weight: Tensor = self.output.weight
+        bias: Tensor = self.output.bias
+        if candidates:
+            tokens, log_chances, targets = candidates
+            weight = self.embedding.rows(tokens) if self.config.tie_embeddings else weight[tokens]
+            bias = bias.index_select(0, tokens) - log_chances
+        return linear_cross_entropy(features, weight, bias, targets, smoothing)
 
     @cached_property
     def loss_is_fused(self) -> bool:

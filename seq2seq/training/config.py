@@ -50,6 +50,8 @@ class TrainingConfig:
     """What each pass adds to the dropout rate, up to 0.35. By default it follows the corpus."""
     label_smoothing: float | None = number(None, 0.0, 0.9)
     """By default 0.1 for a translator and 0 for a language model."""
+    sampled_softmax: bool = True
+    """On a CPU, score a batch's targets and a sample of the other tokens, until the last tenth of the run."""
     scheduled_sampling: float = number(0.0, 0.0, 1.0)
     """The chance that the decoder is fed its own token, not the true one. It rises over 1,000 updates."""
     clip: float = number(1.0, 0.0, 1e6, above=True)

@@ -84,7 +84,7 @@ def heartbeat() -> Iterator[None]:
         return
     all_max(0)  # a process that is only late must not run into the short limit
     with _communicating():
-        group = dist.new_group(backend="gloo", timeout=timedelta(seconds=_LONGEST_SILENCE))
+        group: Any = dist.new_group(backend="gloo", timeout=timedelta(seconds=_LONGEST_SILENCE))
     done = threading.Event()
 
     def beat() -> None:

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from seq2seq.model.seq2seq import Seq2Seq
 from seq2seq.training.config import TrainingConfig
 
-_MOMENTUM, _SQUARES_DECAY, _GRAM_DECAY = 0.8, 0.98, 0.9
+_MOMENTUM, _SQUARES_DECAY, _GRAM_DECAY, _ROWS_DECAY = 0.8, 0.98, 0.9, 0.95
 _ADAM_RMS = 0.2  # the usual size of Adam's update, so that one learning rate serves both rules
 _EARLY_STEPS, _REFRESH_EVERY, _MEASURE_EVERY = 8, 16, 2
-_DAMPING = 1e-4
+_DAMPING, _ROWS_DAMPING, _TINY = 1e-4, 1e-3, 1e-30
 
 
 class Shampoo(torch.optim.Optimizer):
@@ -22,52 +22,52 @@ class Shampoo(torch.optim.Optimizer):
 
     A layer's inputs are strongly correlated, so a plain gradient moves it along a few directions only.
     This evens the directions out, as Muon does. But the inverse root changes slowly and is reused, so a
-    step costs under two matrix products in place of Muon's fifteen.
+    step costs under two matrix products in place of Muon's fifteen. Each output's row of the update is then
+    divided by its usual length, as in NorMuon (Li et al. 2025), so that no unit lags behind.
     """
 
     found_inf: Tensor
     """1 if the step is to be skipped, as torch.amp.GradScaler tells a fused optimiser."""
 
     def __init__(self, matrices: Iterable[Tensor], weight_decay: float, in_bfloat16: bool) -> None:
-        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay, "step": 0})
+        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay})
         self.dtype = torch.bfloat16 if in_bfloat16 else torch.float32
+        self.weights: list[Any] = self.param_groups[0]["params"]
+        self.measures = True
+        """Whether the next step adds to Σ GᵀG."""
+        for weight in self.weights:
+            eye = torch.eye(weight.shape[1], device=weight.device)
+            self.state[weight] = {"momentum": torch.zeros_like(weight), "gram": 0 * eye, "root": eye}
+            self.state[weight]["rows"] = weight.new_zeros(len(weight), 1)
+
+    def refresh(self) -> None:
+        """Compute the inverse roots anew."""
+        for size in {weight.shape[1] for weight in self.weights}:  # a GPU takes a stack in the time of one
+            states = [self.state[weight] for weight in self.weights if weight.shape[1] == size]
+            roots = inverse_roots(torch.stack([state["gram"] for state in states]))
+            torch._foreach_copy_([state["root"] for state in states], roots.unbind())
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        weights = group["params"]
         taken = 1 - self.found_inf  # 0 leaves everything as it was, without asking the device
-        step = group["step"]
-        for weight in weights:
-            self._observe(weight, taken, measure=step <= _EARLY_STEPS or step % _MEASURE_EVERY == 0)
-        if step <= _EARLY_STEPS or step % _REFRESH_EVERY == 0:
-            for size in {weight.shape[1] for weight in weights}:  # a GPU takes a stack in the time of one
-                states = [self.state[weight] for weight in weights if weight.shape[1] == size]
-                roots = inverse_roots(torch.stack([state["gram"] for state in states]))
-                for state, root in zip(states, roots, strict=True):
-                    state["root"].copy_(root)
-        for weight in weights:
-            self._update(weight, group["lr"] * taken, group["weight_decay"])
+        rate = group["lr"] * taken
+        to_gram, to_momentum, to_rows = ((1 - d) * taken for d in (_GRAM_DECAY, _MOMENTUM, _ROWS_DECAY))
+        torch._foreach_mul_(self.weights, 1 - rate * group["weight_decay"])
+        for weight in self.weights:
+            state, gradient = self.state[weight], weight.grad.nan_to_num_(0, 0, 0)
+            if self.measures:
+                rounded = gradient.to(self.dtype)
+                state["gram"].lerp_((rounded.t() @ rounded).float(), to_gram)
+            state["momentum"].lerp_(gradient, to_momentum)
+            ahead = gradient.lerp_(state["momentum"], _MOMENTUM)  # Nesterov's momentum
+            update = (ahead.to(self.dtype) @ state["root"].to(self.dtype)).float()
 
-    def _observe(self, weight: Any, taken: Tensor, measure: bool) -> None:
-        state, gradient = self.state[weight], weight.grad.nan_to_num_(0, 0, 0)
-        if not state:
-            state["momentum"] = torch.zeros_like(weight)
-            state["gram"], state["root"] = (
-                weight.new_zeros(weight.shape[1], weight.shape[1]) for _ in range(2)
-            )
-        if measure:
-            rounded = gradient.to(self.dtype)
-            state["gram"].lerp_((rounded.t() @ rounded).float(), (1 - _GRAM_DECAY) * taken)
-        state["momentum"].lerp_(gradient, (1 - _MOMENTUM) * taken)
-
-    def _update(self, weight: Any, rate: Tensor, decay: float) -> None:
-        state = self.state[weight]
-        ahead = weight.grad.lerp_(state["momentum"], _MOMENTUM)  # Nesterov's momentum
-        update = (ahead.to(self.dtype) @ state["root"].to(self.dtype)).float()
-        rms = (update.flatten().dot(update.flatten()) / update.numel()).sqrt()
-        weight.mul_(1 - rate * decay)
-        weight.addcmul_(update, -rate * _ADAM_RMS / rms.clamp(min=1e-20))
+            squares = torch.linalg.vector_norm(update, dim=1, keepdim=True).square() / update.shape[1]
+            usual = state["rows"].lerp_(squares / (squares.mean() + _TINY), to_rows)
+            usual = usual + (_ROWS_DAMPING * usual.mean() + _TINY)
+            mean_square = (squares / usual).mean()
+            weight.addcmul_(update, -rate * _ADAM_RMS * (usual * mean_square + _TINY).rsqrt())
 
 
 def inverse_roots(grams: Float[Tensor, "count size size"]) -> Float[Tensor, "count size size"]:
@@ -95,13 +95,16 @@ class Optimizer:
             {"params": [p for p in rest if p.ndim > 1], "weight_decay": decay},
             {"params": [p for p in rest if p.ndim == 1], "weight_decay": 0.0},
         ]
+        self.clip = config.clip
         self.rules: list[Any] = [
             torch.optim.SGD(groups, fused=True)
             if config.optimizer == "sgd"
             else torch.optim.AdamW(groups, betas=(_MOMENTUM, _SQUARES_DECAY), fused=True)
         ]
-        if matrices:
-            self.rules.append(Shampoo(matrices, decay, in_bfloat16=config.precision == "bfloat16"))
+        self.shampoo = Shampoo(matrices, decay, config.precision == "bfloat16") if matrices else None
+        self.rules += [self.shampoo] if self.shampoo else []
+        for parameter in self.parameters:  # E's sparse gradients are added to this, and the loss may miss one
+            parameter.grad = torch.zeros_like(parameter)
         self.scales_loss = config.precision == "float16"
         self.loss_scale = self.parameters[0].new_tensor(1024.0 if self.scales_loss else 1.0)
         """Keeps float16 gradients from underflowing."""
@@ -110,29 +113,29 @@ class Optimizer:
         self.gradient_norms = self.parameters[0].new_zeros(len(self.parameters))
         """Each parameter's, at the last update and before clipping."""
 
-    def gradients(self) -> tuple[list[Tensor], Float[Tensor, ""]]:
-        """The gradients, which carry the loss scale, and their joint norm without it."""
-        for parameter in self.parameters:
-            if parameter.grad is None:  # the loss does not depend on it
-                parameter.grad = torch.zeros_like(parameter)
+    def step(self, step: int, learning_rate: float) -> Float[Tensor, ""]:
+        """Update the weights if the gradient is finite, and clear it. Returns its norm."""
         gradients: list[Any] = [parameter.grad for parameter in self.parameters]
-        norms = torch.stack(torch._foreach_norm(gradients))
-        torch.div(norms, self.loss_scale, out=self.gradient_norms)
-        return gradients, norms.norm() / self.loss_scale
+        torch.div(torch.stack(torch._foreach_norm(gradients)), self.loss_scale, out=self.gradient_norms)
+        norm = self.gradient_norms.norm()
 
-    def step(self, step: int, learning_rate: float, is_finite: Tensor) -> None:
-        """Update the weights if the gradient is finite, and clear it."""
-        failed = is_finite.logical_not().float()
+        # Clip the gradient to a length of at most `clip` (Pascanu et al. 2013), and move the weights.
+        torch._foreach_div_(gradients, self.loss_scale * (norm / self.clip).clamp(min=1))
+        failed = norm.isfinite().logical_not().float()
+        is_early = step < _EARLY_STEPS
         for rule in self.rules:
-            rule.found_inf = failed
+            rule.found_inf, rule.measures = failed, is_early or step % _MEASURE_EVERY == 0
             for group in rule.param_groups:
-                group.update(lr=learning_rate, step=step)
+                group["lr"] = learning_rate
             if not (failed.is_mps and failed.item()):  # there, AdamW may not heed found_inf
                 rule.step()
-            rule.zero_grad()
+        torch._foreach_zero_(gradients)
+        if self.shampoo and (is_early or step % _REFRESH_EVERY == 0):
+            self.shampoo.refresh()
         self.skipped.add_(1).mul_(failed)
         if self.scales_loss:
             self.loss_scale.mul_(torch.where(failed > 0, 0.5, 1.0005))
+        return norm
 
     def state(self) -> dict[str, Tensor]:
         state = {"loss_scale": self.loss_scale, "skipped": self.skipped}
@@ -149,4 +152,6 @@ class Optimizer:
             number, index, name = key.split(".")
             nested[int(number)][int(index)][name] = tensor
         for rule, own in zip(self.rules, nested, strict=True):
-            rule.load_state_dict(rule.state_dict() | {"state": dict(own)})
+            fresh = rule.state_dict()  # what an older checkpoint lacks starts afresh
+            merged = {i: fresh["state"].get(i, {}) | own[i] for i in {*fresh["state"], *own}}
+            rule.load_state_dict(fresh | {"state": merged})

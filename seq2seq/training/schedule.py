@@ -12,7 +12,7 @@ _DECAY_AFTER_PLATEAU, _DECAY_AFTER_PLATEAU_IN_A_BUDGET = 1, 3  # times the updat
 _TIMING_SHARE = 0.4  # by here a budget in minutes validates once, to learn how long the last one will take
 _LAST_SHARE = 0.95  # after this, the last validation is too near for another
 _MOST_DROPOUT = 0.35
-_REAL_ONLY_SHARE = 0.5  # of the decay
+_REAL_ONLY_SHARE, _FULL_SOFTMAX_SHARE = 0.5, 0.15  # of the decay
 
 
 @dataclass
@@ -107,6 +107,10 @@ class Schedule:
         if self.config.dropout is not None:
             return self.config.dropout
         return min(_MOST_DROPOUT, (self.config.dropout_growth or 0.0) * progress.epoch)
+
+    def samples_softmax(self, progress: Progress) -> bool:
+        """Whether updates score a sample of the vocabulary. The last ones score all, to calibrate it."""
+        return self.config.sampled_softmax and self.decay(progress) > _FULL_SOFTMAX_SHARE
 
     def is_past_synthetic(self, progress: Progress) -> bool:
         """Whether only real pairs are used now. Synthetic ones also teach a model to distrust the source."""

@@ -30,6 +30,7 @@ from seq2seq.training.distributed import is_main, on_main
 from seq2seq.training.interruptions import CLOCK, deferred_signals
 from seq2seq.training.optim import Optimizer
 from seq2seq.training.run_dir import RunFolder
+from seq2seq.training.sampled_softmax import CandidateSampler
 from seq2seq.training.schedule import Progress, Schedule
 from seq2seq.training.tensorboard import Board
 from seq2seq.training.validate import Validation, Validator, describe
@@ -72,6 +73,7 @@ class Trainer:
         self.validator = Validator(model, corpus, config.precision, self.batches.batch_tokens)
         distributed.broadcast_weights(self.network)
         self.optimizer = Optimizer(self.network, config)
+        self.sampler = CandidateSampler(corpus.train.target, len(self.network.output.bias))
         self.random = self.network.dropout.generator = torch.Generator(self.device)
         self.carried: list[Carried] = [()] * config.accumulate
         """For each part, the decoder's state at the end of the last batch."""
@@ -85,8 +87,7 @@ class Trainer:
         network.dropout.rate = self.schedule.dropout(self.progress)
         total = torch.zeros((), device=self.device)
         for index, part in enumerate(batch.parts):
-            part, carried = part.to(self.device), self.carried[index] if part.continues else ()
-            self._seed_dropout(step, index)
+            part, carried = self._prepared(part, step, index), self.carried[index] if part.continues else ()
             if rate := config.scheduled_sampling:
                 with autocast(self.device, config.precision):
                     part = with_own_tokens(network, part, carried, rate * min(1.0, step / _SAMPLING_RAMP))
@@ -101,18 +102,16 @@ class Trainer:
             if part.source is None:
                 self.carried[index] = tuple(tuple(v.detach().nan_to_num() for v in layer) for layer in state)
         distributed.all_reduce_gradients(network)
+        return total, optimizer.step(step, learning_rate)
 
-        # Clip the gradient to a length of at most `clip` (Pascanu et al. 2013), and move the weights.
-        gradients, norm = optimizer.gradients()
-        torch._foreach_div_(gradients, optimizer.loss_scale * (norm / config.clip).clamp(min=1))
-        optimizer.step(step, learning_rate, norm.isfinite())
-        return total, norm
-
-    def _seed_dropout(self, step: int, index: int) -> None:
-        """The masks depend on the step and the part alone, so there is no random state to save."""
-        part = distributed.rank() * self.config.accumulate + index
-        seed = np.random.SeedSequence([self.config.seed, step, part]).generate_state(1)[0]
-        self.random.manual_seed(int(seed))
+    def _prepared(self, part: Batch, step: int, index: int) -> Batch:
+        """A part on the device. Its place sets its masks and candidates, so no random state is saved."""
+        place = [self.config.seed, step, distributed.rank() * self.config.accumulate + index]
+        seed = int(np.random.SeedSequence(place).generate_state(1)[0])
+        self.random.manual_seed(seed)
+        if self.device.type == "cpu" and self.schedule.samples_softmax(self.progress):
+            part = self.sampler.draw(part, seed)
+        return part.to(self.device)
 
     def epoch_batches(self, examples: Examples, seed: int, epoch: int, start: int) -> Iterator[StepBatch]:
         """An epoch's batches from number `start` on. They depend on nothing else, so a run can resume."""

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from seq2seq.errors import UserError
-from seq2seq.kernels import loss
+from seq2seq.kernels import loss, rnn
 from seq2seq.kernels.device import (
     autocast,
     choose_device,
@@ -53,9 +53,10 @@ def test_cells_equal_pytorchs(name, device):
     assert_close(torch.stack(state), torch.cat(last) if name == "lstm" else last, **CLOSE)
 
 
-@pytest.mark.parametrize("time", [2, 9])
+@pytest.mark.parametrize(("time", "wide"), [(2, 512), (9, 512), (2, 1), (9, 1)])
 @pytest.mark.parametrize("name", CELLS)
-def test_fused_recurrence_equals_the_equations(name, time, device):
+def test_fused_recurrence_equals_the_equations(name, time, wide, device, monkeypatch):
+    monkeypatch.setattr(rnn, "_WIDE", wide)
     cell, x, state = cell_with_inputs(name, device, time)
     expected = outputs_and_gradients(cell.stepwise, cell, x, state)
     assert cell.is_fused()

@@ -105,14 +105,20 @@ def test_the_rate_warms_up_holds_and_decays_to_zero():
     assert rates[1300:] == sorted(set(rates[1300:]), reverse=True) and rates[-1] == 0
 
 
-def test_whitening_makes_an_ill_conditioned_update_orthogonal():
+@pytest.mark.parametrize(("outputs", "condition"), [(4, 1.05), (12, 2)])
+def test_whitening_evens_out_the_directions_and_the_rows_of_an_update(outputs, condition):
     torch.manual_seed(0)
-    weight = torch.zeros(12, 4, requires_grad=True)
-    weight.grad = torch.randn(12, 4) @ torch.diag(torch.tensor([1.0, 0.5, 0.2, 0.1]))
+    weight = torch.zeros(outputs, 4, requires_grad=True)
+    weight.grad = torch.linalg.qr(torch.randn(outputs, 4)).Q @ torch.diag(torch.tensor([1.0, 0.5, 0.2, 0.1]))
     rule = Shampoo([weight], 0.0, in_bfloat16=False)
-    rule.found_inf, rule.param_groups[0]["lr"] = torch.tensor(0.0), 1.0
+    rule.found_inf, gradient = torch.tensor(0.0), weight.grad.clone()
     rule.step()
-    assert torch.linalg.cond(weight) < 1.05 and weight.square().mean().sqrt().item() == pytest.approx(0.2)
+    rule.refresh()
+    rule.state[weight]["rows"].zero_()
+    weight.grad, rule.param_groups[0]["lr"] = gradient, 1.0
+    rule.step()
+    assert torch.linalg.cond(weight) < condition
+    assert weight.square().mean(1).sqrt().tolist() == pytest.approx([0.2] * outputs, rel=0.01)
 
 
 @pytest.mark.parametrize("rank", [1, 40])
@@ -133,9 +139,9 @@ def test_an_update_that_is_not_finite_changes_nothing(poison, device):
 
     def update(first):
         for parameter in network.parameters():
-            parameter.grad = torch.randn_like(parameter)
+            parameter.grad.normal_()
         network.decoder.readout.weight.grad[0, 0] = first
-        optimizer.step(0, 0.1, optimizer.gradients()[1].isfinite())
+        optimizer.step(0, 0.1)
         return {name: tensor.clone() for name, tensor in (network.state_dict() | optimizer.state()).items()}
 
     before, after = update(1.0), update(poison)
