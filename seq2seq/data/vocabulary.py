@@ -18,7 +18,6 @@ from seq2seq.tokens import EOS, PAD, PLACEHOLDERS, SOS, UNK
 SAMPLE_CHARACTERS = 30_000_000
 """A larger corpus gives its vocabulary an evenly spread sample of about this size."""
 
-_MOST_DOUBLED = 6_000
 _PROBED_PAIRS = 10_000
 _MAX_TABLE_CHARACTERS = 4_000_000
 _MAX_WORD_LENGTH = 500  # languages without spaces have very long "words", which SentencePiece would skip
@@ -29,14 +28,12 @@ _NO_MERGE = "\x02"
 def default_size(kind: str, words: int, languages: int) -> int:
     """The vocabulary size for a corpus of so many words, all sides counted.
 
-    Subwords follow the square root of the corpus: 4,000 for each language in a million words. A small
-    parallel corpus gets up to twice that, which raises chrF and takes no longer to train.
+    Subwords follow the square root of the corpus: in a million words, 16,000 for a translator and 12,000 for
+    a language model. Longer pieces mean fewer tokens, and a sampled softmax makes their number cheap.
     """
     if kind != "subword":
         return 16_000
-    size = int(round(4 * words**0.5 * languages, -2))
-    doubled = min(2 * size, _MOST_DOUBLED) if languages == 2 else 0
-    return min(16_000, max(500, size, doubled))
+    return min(16_000, max(500, int(round((16 if languages == 2 else 12) * words**0.5, -2))))
 
 
 def learn_vocabulary(

@@ -19,9 +19,9 @@ class ModelConfig:
     cell: str = "lstm"
     """The recurrent cell, in the encoder and the decoder: rnn, gru, lstm, or your own as FILE.py:CLASS."""
     embedding_size: int = number(256, 1, 4096)
-    """The length of each row of E. If you set no size, a large corpus and budget get a larger model."""
+    """The length of each row of E. If you set no size, they follow the corpus, the budget and the machine."""
     hidden_size: int | None = number(None, 1, 8192)
-    """The size of the decoder's state. By default 256 for a translator and 512 for a language model."""
+    """The size of the decoder's state. By default 256, or 512 for a language model whose budget allows."""
     decoder_layers: int = number(1, 1, 16)
     """Recurrent layers in the decoder. Those above the first also read what attention found."""
     encoder_size: int | None = number(None, 1, 8192)

@@ -13,14 +13,16 @@ from seq2seq.inference.spans import suits
 from seq2seq.kernels.device import training_precision
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY, ModelConfig
 from seq2seq.training.config import Options, RunConfig, TrainingConfig
+from seq2seq.training.distributed import all_max
 
 _CPU_BATCH = 2000
 _GPU_BATCH_PER_GIGABYTE = 400
 _SHORTEST_PART = 32
 _RATES = {"whitened": 0.006, "adam": 0.004, "sgd": 1.0}
 _MILLION = 1_000_000
-# What the smallest model trains on in a minute. These are fixed, so that a command always gives one shape.
-_TOKENS_A_MINUTE = {"cpu": 1_000_000, "cuda": 20_000_000}
+# What the usual translator trains on in a minute. It is not timed, so that a command keeps its shape.
+_TOKENS_A_MINUTE_ON_A_GPU, _TOKENS_A_MINUTE_ON_A_CORE = 20_000_000, 300_000
+_BFLOAT16_GAIN, _MOST_USEFUL_CORES = 2, 4
 _MINUTES_WITHOUT_A_BUDGET, _EPOCHS_WITHOUT_A_BUDGET = 60, 20
 _SIZES = (
     *("embedding_size", "hidden_size", "encoder_size", "feedforward_size"),
@@ -40,6 +42,8 @@ _SHAPES: list[tuple[int, int, Options, Options]] = [
         {"encoder_layers": 2, "decoder_layers": 2},
         {"embedding_size": 384, "hidden_size": 768},
     ),
+    (0, 6_000_000, {}, {}),
+    (0, 0, {}, {"hidden_size": 256}),
 ]
 
 
@@ -63,7 +67,7 @@ def resolved(options: Options, examples: Examples, device: torch.device, fine_tu
     unset = {name: value for name, value in by_default.items() if getattr(training, name) is None}
     unset["precision"] = training_precision(training.precision, device)
     training = replace(training, **unset)
-    shape = _larger_shape(options, training, tokens, translates, device)
+    shape = _shape(options, training, tokens, translates, device)
     return replace(config, model=replace(config.model, **shape).sized(translates), training=training)
 
 
@@ -100,10 +104,10 @@ def _batch_tokens(corpus_tokens: int, device: torch.device) -> int:
     return min(_GPU_BATCH_PER_GIGABYTE * max(4, gigabytes), max(200, corpus_tokens // 150))
 
 
-def _larger_shape(
+def _shape(
     options: Options, training: TrainingConfig, corpus_tokens: int, translates: bool, device: torch.device
 ) -> Options:
-    """The sizes that differ from the smallest model's. Whoever sets one size keeps the rest as they are."""
+    """The sizes that differ from the usual model's. Whoever sets one size keeps the rest as they are."""
     if options.keys() & set(_SIZES):
         return {}
     budget_tokens = _budget_tokens(training, corpus_tokens, device)
@@ -114,7 +118,9 @@ def _larger_shape(
 
 
 def _budget_tokens(training: TrainingConfig, corpus_tokens: int, device: torch.device) -> float:
-    speed = _TOKENS_A_MINUTE.get(device.type, _TOKENS_A_MINUTE["cpu"])
+    cores = min(_MOST_USEFUL_CORES, training.threads or torch.get_num_threads())
+    on_cpu = cores * _TOKENS_A_MINUTE_ON_A_CORE * (_BFLOAT16_GAIN if training.precision == "bfloat16" else 1)
+    (speed,) = all_max(_TOKENS_A_MINUTE_ON_A_GPU if device.type == "cuda" else on_cpu)
     if training.minutes:
         return training.minutes * speed
     if training.epochs:

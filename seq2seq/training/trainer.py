@@ -199,6 +199,7 @@ class Trainer:
     def validate(self) -> None:
         """Score the weights, keep them if they are the best so far, and save a checkpoint."""
         progress, began = self.progress, self.progress.seconds
+        is_last = self.schedule.decay(progress) == 0  # a quick validation must not reopen a spent budget
         self.network.eval()
         result = on_main(self.validator)
         self.network.train()
@@ -209,7 +210,7 @@ class Trainer:
             self.monitor.validated(result)
         self._tick()
         progress.closing_seconds = progress.seconds - began
-        progress.finished = progress.step > 0 and self.schedule.decay(progress) == 0
+        progress.finished = progress.step > 0 and (is_last or self.schedule.decay(progress) == 0)
         self.save_checkpoint()
 
     def _save_weights(self) -> None:

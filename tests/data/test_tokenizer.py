@@ -154,12 +154,11 @@ def test_a_large_alphabet_fits_the_default_size():
 def test_the_default_size_grows_with_the_corpus_up_to_a_limit():
     sizes = [default_size("subword", 10**power, languages=2) for power in range(4, 9)]
     assert sizes == sorted(sizes)
-    assert sizes[0] < sizes[2] < sizes[-1] == 16_000
+    assert sizes[0] < sizes[1] < sizes[-1] == 16_000
 
 
-def test_only_a_small_parallel_corpus_gets_more_pieces_than_the_square_root_gives():
-    assert [default_size("subword", words, 2) for words in (10**4, 500**2, 10**6)] == [1600, 6000, 8000]
-    assert default_size("subword", 500**2, languages=1) == 2000
+def test_a_translator_gets_more_pieces_than_a_language_model():
+    assert default_size("subword", 500**2, languages=1) < default_size("subword", 500**2, languages=2)
 
 
 def test_thinning_the_rare_words_keeps_the_common_ones(monkeypatch):

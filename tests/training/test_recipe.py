@@ -24,7 +24,7 @@ ZAREMBA = Path(__file__).parents[2] / "data/recipes/zaremba-small.toml"
 
 def recipe(tokens, device="cpu", fine_tunes=False, **options):
     side = Sequences(np.broadcast_to(0, tokens), np.array([0, tokens]))
-    options |= {"precision": "float32", "batch_tokens": 2000}
+    options = {"precision": "float32", "batch_tokens": 2000, "threads": 4} | options
     return resolved(options, Examples(side, side), torch.device(device), fine_tunes)
 
 
@@ -38,6 +38,14 @@ def test_a_model_grows_only_where_both_the_corpus_and_the_budget_allow():
     assert weights(recipe(10**5, minutes=600)) == weights(recipe(10**8, minutes=1)) == smallest
     assert smallest < weights(recipe(10**6, minutes=600)) < weights(recipe(10**8, minutes=600))
     assert weights(recipe(10**6, epochs=60)) == weights(recipe(10**6, steps=30_000)) > smallest
+
+
+def test_a_slower_machine_or_a_shorter_budget_gets_a_smaller_model():
+    slow, fast = (recipe(10**6, minutes=30, threads=threads) for threads in (1, 4))
+    assert weights(slow) < weights(fast)
+    text = Examples(None, Sequences(np.broadcast_to(0, 10**6), np.array([0, 10**6])))
+    short, long = (resolved({"epochs": n}, text, torch.device("cpu"), False).model for n in (2, 10))
+    assert short.hidden_size < long.hidden_size
 
 
 def test_setting_one_size_keeps_the_others_small():
