@@ -60,7 +60,8 @@ class ModelInfo:
     @staticmethod
     def load(folder: Folder) -> "ModelInfo":
         path = folder / INFO_FILE
-        require(path.is_file(), f"{folder} is not a model folder: it has no {INFO_FILE}. Check the path.")
+        cause = f"it has no {INFO_FILE}" if folder.is_dir() else "there is no such folder or exported file"
+        require(path.is_file(), f"{folder} is not a model folder: {cause}. Check the path.")
         try:
             saved = json.loads(path.read_bytes())
             if (version := saved.pop("format")) <= FORMAT:

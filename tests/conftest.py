@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import seq2seq
-from seq2seq.kernels.device import decoding_precision
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -118,9 +117,6 @@ def device(request):
 
 
 @pytest.fixture
-def exact_int8():
-    """Held to AVX2 on a newer CPU, oneDNN's int8 products saturate. Decoding then chooses float32."""
-    full = torch.full((32, 64), 127, dtype=torch.int8)
-    if not (torch._int_mm(full, full.t().contiguous()) == 64 * 127**2).all():
-        assert decoding_precision("auto", torch.device("cpu")) == "float32"
-        pytest.skip("int8 products saturate here")
+def all_in_int8(monkeypatch):
+    """Under AVX2, small layers would stay in float32."""
+    monkeypatch.setattr("seq2seq.kernels.int8._FEWEST_WEIGHTS", 0)

@@ -1,6 +1,6 @@
 """Time a language model: sampling beside a plain PyTorch loop, then each decoding method.
 
-    python scripts/bench/generating.py checkpoints/news
+    python scripts/bench/generating.py checkpoints/news      # or an exported file
 
 In the second table every output has the same length, so that all methods take the same number of steps.
 """
@@ -14,6 +14,7 @@ from timing import best_seconds
 from torch import nn
 
 import seq2seq
+from seq2seq.checkpoint import SavedModel
 from seq2seq.errors import flag
 from seq2seq.evaluation.compare import METHODS
 from seq2seq.inference.language_model import LanguageModel
@@ -26,7 +27,7 @@ class PlainLoop(nn.Module):
 
     def __init__(self, model: LanguageModel) -> None:
         super().__init__()
-        network = model.members[0].network
+        network = SavedModel.untrained(model.info, model.tokenizer).network  # an exported file has none
         size, layers = network.config.embedding_size, network.config.decoder_layers
         self.embedding = nn.Embedding(model.tokenizer.size, size)
         self.lstm = nn.LSTM(size, network.state_size, layers)
@@ -47,6 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--streams-only", action="store_true", help="leave out the second table")
     options = parser.parse_args()
     model = seq2seq.load(options.model, device="cpu")
     assert isinstance(model, LanguageModel)
@@ -65,6 +67,8 @@ def main() -> None:
         plain_seconds, *seconds_each = best_seconds(jobs, options.rounds).values()
         theirs, ours = streams * LENGTH / plain_seconds, tokens / sum(seconds_each)
         print(f"| {streams} | {theirs:,.0f} | {ours:,.0f} | {ours / theirs:.2f} |")
+    if options.streams_only:
+        return
 
     extras: list[dict[str, Any]] = [
         {"temperature": 1.0, "repetition_penalty": 1.2},

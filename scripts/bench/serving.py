@@ -1,6 +1,6 @@
 """Time a server's /translate with one client and then with many, each sending one sentence at a time.
 
-python scripts/bench/serving.py checkpoints/mine valid.en
+python scripts/bench/serving.py checkpoints/mine valid.en      # or an exported file
 
 With --beside-heavy, time a short request beside each of the heaviest that the default limits allow.
 Those that generate need a language model too: add --model checkpoints/news.

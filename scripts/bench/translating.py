@@ -1,6 +1,7 @@
 """Time translation as a whole command and once loaded, beside any peers' commands.
 
 python scripts/bench/translating.py checkpoints/mine test.en --peer "name=COMMAND" ...
+python scripts/bench/translating.py mine.zip test.en
 """
 
 import argparse
@@ -45,7 +46,7 @@ def main() -> None:
         print(f"| {name} | {seconds:.2f} |")
 
     print("\n| Once loaded | Sentences/s | Pieces written | One sentence, median ms |\n|---|---|---|---|")
-    for precision in ("auto", "float32"):
+    for precision in ["auto"] if Path(options.model).is_file() else ["auto", "float32"]:
         model = seq2seq.load(options.model, precision=precision)
         assert isinstance(model, Translator)
         for beam in (5, 1):

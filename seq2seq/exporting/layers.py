@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch._higher_order_ops.scan import scan
 
-from seq2seq.kernels.int8 import quantise, replace_layers
+from seq2seq.kernels.int8 import AVX2_LEVELS, quantise, replace_layers
 from seq2seq.model.cells import Cell, CellState
 from seq2seq.model.layers import Embedding, TiedOutput
 from seq2seq.model.seq2seq import Seq2Seq
@@ -16,7 +16,6 @@ from seq2seq.types import Steps
 
 OPSET = 21
 op: Any = onnxscript.opset21  # whose annotations do not know that it takes plain numbers
-_WEIGHT_LEVELS = 64  # AVX2 adds two products in 16 bits, and 2 · 255 · 64 is the most that fits
 _INPUT_LEVELS, _INPUT_ZERO = 127, 128
 
 
@@ -45,7 +44,7 @@ class _Linear(nn.Module):
     def __init__(self, layer: nn.Linear | TiedOutput) -> None:
         super().__init__()
         self.weight, self.bias = layer.weight.detach(), layer.bias  # for a cell or an attention that reads it
-        integers, scale = quantise(self.weight, _WEIGHT_LEVELS)
+        integers, scale = quantise(self.weight, AVX2_LEVELS)
         self.integers, self.scale = nn.Buffer(integers.t().contiguous()), nn.Buffer(scale[:, 0])
 
     def forward(self, x: Tensor) -> Tensor:

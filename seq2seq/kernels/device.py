@@ -55,7 +55,15 @@ def decoding_precision(asked: str, device: torch.device) -> str:
     require(asked != "int8" or device.type == "cpu", "int8 is for the CPU. Use --precision auto.")
     if asked != "auto":
         return asked
-    return "int8" if device.type == "cpu" and _cpu_has("avx512_vnni", "CORE_VNNI") else "float32"
+    return "int8" if device.type == "cpu" and (has_vnni() or has_avx2()) else "float32"
+
+
+def has_vnni() -> bool:
+    return _cpu_has("avx512_vnni", "CORE_VNNI")
+
+
+def has_avx2() -> bool:
+    return _cpu_has("avx2", "AVX2", "AVX512")
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from seq2seq.kernels import parity
-from seq2seq.kernels.int8 import Int8Linear
+from seq2seq.kernels.int8 import in_int8, replace_layers
 from seq2seq.kernels.loss import linear_cross_entropy
 from seq2seq.model.attention import MultiHeadAttention
 from seq2seq.model.cells import Cell, CellState
@@ -144,11 +144,8 @@ class Seq2Seq(nn.Module):
         return self.scores(features).gather(1, batch.targets[:, None])[:, 0], carried
 
     def quantised(self) -> Self:
-        """Turn every linear layer to int8, in place. The network can then only decode."""
-        for module in list(self.modules()):
-            for name, layer in list(module.named_children()):
-                if isinstance(layer, nn.Linear | TiedOutput):
-                    setattr(module, name, Int8Linear(layer.weight, layer.bias))
+        """Turn the linear layers to int8, in place. The network can then only decode."""
+        replace_layers(self, nn.Linear | TiedOutput, in_int8)
         return self
 
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -205,3 +207,11 @@ def test_the_small_install_asks_for_the_versions_that_the_whole_one_does():
     assert [small[key] for key in ("version", "requires-python")] == [
         whole[key] for key in ("version", "requires-python")
     ]
+
+
+def test_the_manuals_program_calls_the_graphs(file, exported, toy_pairs, tmp_path, monkeypatch):
+    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text("utf-8"), re.DOTALL)
+    shutil.unpack_archive(file, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    exec(program, names := {})
+    assert names["translate"](toy_pairs[0][0]) == exported.translate(toy_pairs[0][0], beam=1)

@@ -15,7 +15,7 @@ from seq2seq.kernels.device import (
     decoding_precision,
     training_precision,
 )
-from seq2seq.kernels.int8 import Int8Linear
+from seq2seq.kernels.int8 import in_int8
 from seq2seq.model.cells import CELLS
 from seq2seq.model.layers import Dropout, Embedding
 
@@ -130,13 +130,16 @@ def test_fused_loss_equals_cross_entropy_and_honours_its_incoming_gradient(
     )
 
 
-@pytest.mark.usefixtures("exact_int8")
+@pytest.mark.usefixtures("all_in_int8")
 def test_int8_layer_is_near_the_float_one_and_each_row_stands_alone():
     torch.manual_seed(0)
     layer, x = nn.Linear(64, 48), torch.randn(9, 64) * torch.logspace(-2, 2, 9)[:, None]
-    quantised = Int8Linear(layer.weight, layer.bias)
+    quantised = in_int8(layer)
+    assert quantised is not layer
     assert ((quantised(x) - layer(x)).norm(dim=1) < 0.02 * layer(x).norm(dim=1)).all()
     assert_close(torch.cat([quantised(row[None]) for row in x]), quantised(x), atol=1e-6, rtol=1e-6)
+    nn.init.ones_(layer.weight)  # the largest products, which would saturate if any did
+    assert_close(in_int8(layer)(torch.ones(20, 64)), layer(torch.ones(20, 64)))
 
 
 def test_e_times_a_one_hot_vector_is_the_look_up():
@@ -160,8 +163,10 @@ def test_dropout_shares_its_mask_over_time_and_keeps_the_mean():
     [
         (["avx512_bf16", "avx512_vnni"], "ALL", "bfloat16", "int8"),
         (["avx512_bf16", "avx512_vnni"], "AVX512_CORE_VNNI", "float32", "int8"),
-        (["avx512_bf16", "avx512_vnni"], "AVX2", "float32", "float32"),
-        (["avx2"], "ALL", "float32", "float32"),
+        (["avx512_bf16", "avx512_vnni", "avx2"], "AVX2", "float32", "int8"),
+        (["avx2"], "ALL", "float32", "int8"),
+        (["avx2"], "SSE41", "float32", "float32"),
+        (["neon"], "ALL", "float32", "float32"),
     ],
 )
 def test_precision_follows_the_processor(features, level, training, decoding, monkeypatch):

@@ -135,7 +135,7 @@ def test_a_long_line_cut_into_windows_scores_as_it_does_whole(cell):
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
-@pytest.mark.usefixtures("exact_int8")
+@pytest.mark.usefixtures("all_in_int8")
 def test_int8_scores_are_near_the_float_ones(shape):
     network = build(**shape)
     with torch.no_grad():
