@@ -61,6 +61,7 @@ class Avx2Int8Linear(nn.Module):
         integers, scale = quantise(self.weight, AVX2_LEVELS)
         packed, zeros = torch.ops.onednn.qlinear_prepack(integers, None), torch.zeros(len(weight)).long()
         shift = -128 * integers.sum(1) * scale[:, 0]  # takes out the 128 that is added to each input
+        self.operands: tuple[Any, ...]
         self.operands = 1.0, 0, packed, scale[:, 0], zeros, shift, 1.0, 0, torch.float32, "none", [], ""
 
     def forward(self, x: Float[Tensor, "*rows inputs"]) -> Float[Tensor, "*rows outputs"]:
