@@ -10,7 +10,7 @@ from typing import Any
 
 from seq2seq.checkpoint import SavedModel
 from seq2seq.data.config import CorpusConfig, VocabularyConfig
-from seq2seq.errors import flag, needed, require
+from seq2seq.errors import UserError, flag, needed, require
 from seq2seq.exported import CARD, FORMAT
 from seq2seq.files import replacing, user_path
 from seq2seq.model.config import ModelConfig
@@ -32,11 +32,21 @@ def export(
     require(path.suffix == ".zip", f"An exported model is a zip file. End the name {path.name!r} with .zip.")
     model = SavedModel.load(folder, import_classes({"cell": cell, "attention_type": attention_type})[1])
     card = json.dumps(model_card(model, RunFolder(folder)), indent=2, ensure_ascii=False)
+    try:
+        graphs = graph_files(model.network.eval())
+    except RuntimeError as error:
+        if not model.network.classes:
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"Your own class cannot be traced: {cause}. Write it in tensor operations that do not branch on "
+            "a tensor's values."
+        ) from error
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive, tempfile.TemporaryDirectory() as own:
         model.info.save(Path(own))
         model.tokenizer.save(own)
         files = {CARD: card.encode()} | {each.name: each.read_bytes() for each in sorted(Path(own).iterdir())}
-        for name, data in (files | graph_files(model.network.eval())).items():
+        for name, data in (files | graphs).items():
             archive.writestr(name, data)  # stored, since weights hardly shrink and would open slowly
     return path
 

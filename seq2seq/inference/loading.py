@@ -71,7 +71,7 @@ def _opened(paths: list[Path], runtime: RuntimeConfig, own: dict[str, Any]) -> t
     for model in models:
         model.network.to(device).eval()
         model.threads = runtime.threads
-    return models, decoding_precision(runtime.precision, device)
+    return models, decoding_precision(runtime.precision, device, models[0].info.kind == "translator")
 
 
 def text_model(members: Sequence[Model], amateur: Model | None, precision: str) -> Translator | LanguageModel:

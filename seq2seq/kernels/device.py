@@ -51,11 +51,12 @@ def training_precision(asked: str, device: torch.device) -> str:
     return "bfloat16" if device.type == "cpu" and _cpu_has("avx512_bf16") else "float32"
 
 
-def decoding_precision(asked: str, device: torch.device) -> str:
+def decoding_precision(asked: str, device: torch.device, translates: bool = True) -> str:
+    """Under AVX2, int8 gains on a beam's rows, but loses on the one row that a language model usually has."""
     require(asked != "int8" or device.type == "cpu", "int8 is for the CPU. Use --precision auto.")
     if asked != "auto":
         return asked
-    return "int8" if device.type == "cpu" and (has_vnni() or has_avx2()) else "float32"
+    return "int8" if device.type == "cpu" and (has_vnni() or (translates and has_avx2())) else "float32"
 
 
 def has_vnni() -> bool:

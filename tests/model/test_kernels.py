@@ -176,6 +176,9 @@ def test_precision_follows_the_processor(features, level, training, decoding, mo
     cpu = torch.device("cpu")
     assert training_precision("auto", cpu) == training
     assert decoding_precision("auto", cpu) == decoding
+    assert (decoding_precision("auto", cpu, translates=False) == "int8") == (
+        level != "AVX2" and len(features) > 1
+    )
     if training == "float32":
         with pytest.raises(UserError, match="no bfloat16"):
             training_precision("bfloat16", cpu)
