@@ -37,10 +37,8 @@ def export(
     except RuntimeError as error:
         if not model.network.classes:
             raise
-        cause = str(error).strip().partition("\n")[0]
         raise UserError(
-            f"Your own class cannot be traced: {cause}. Write it in tensor operations that do not branch on "
-            "a tensor's values."
+            "Your own class cannot be traced. Write it in tensor operations, with no branch on their values."
         ) from error
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive, tempfile.TemporaryDirectory() as own:
         model.info.save(Path(own))
