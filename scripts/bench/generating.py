@@ -16,7 +16,7 @@ from torch import nn
 import seq2seq
 from seq2seq.checkpoint import SavedModel
 from seq2seq.errors import flag
-from seq2seq.evaluation.compare import METHODS
+from seq2seq.inference.config import METHODS
 from seq2seq.inference.language_model import LanguageModel
 
 LENGTH, CALLS = 50, 8

@@ -13,32 +13,12 @@ from seq2seq.decoding.config import DecodingConfig
 from seq2seq.errors import flag, require
 from seq2seq.evaluation.metrics import References, distinct, loops, mean_loss, repetition
 from seq2seq.inference.base import Output
+from seq2seq.inference.config import METHODS
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.translator import Translator
 
 Row = dict[str, Any]
 
-METHODS: list[dict[str, Any]] = [
-    {"strategy": "greedy"},
-    {"beam": 5, "no_repeat_ngram": 0},
-    {"beam": 5, "no_repeat_ngram": 4},
-    {"beam": 5, "top_k": 5, "degeneration_penalty": 0.2},
-    {"strategy": "contrastive", "degeneration_penalty": 0.3},
-    {"strategy": "contrastive", "degeneration_penalty": 0.9},
-    {"temperature": 0.3},
-    {"temperature": 0.7},
-    {"temperature": 1.0},
-    {"temperature": 1.5},
-    {"top_k": 40},
-    {"top_p": 0.9},
-    {"min_p": 0.05},
-    {"typical": 0.9},
-    {"epsilon": 0.001},
-    {"eta": 0.002},
-    {"mirostat": 3.0},
-    {"strategy": "stochastic-beam"},
-    {"strategy": "mbr"},
-]
 _SHARED_OPTIONS = {"seed", "min_tokens", "max_tokens", "plausibility", "amateur_temperature"}
 _FEWEST_DRAWS, _MOST_LINES, _PROMPT_WORDS = 16, 200, 5
 _COLUMNS = {

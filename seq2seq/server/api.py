@@ -16,10 +16,9 @@ from seq2seq.data.tokenizer import in_target_script
 from seq2seq.decoding.config import AMATEUR_OPTIONS, STRATEGIES_THAT_TAKE, DecodingConfig, StrategyName
 from seq2seq.documents.document import Document
 from seq2seq.errors import require
-from seq2seq.evaluation.compare import METHODS
 from seq2seq.inference import inspect
 from seq2seq.inference.base import TextModel
-from seq2seq.inference.config import GENERATING
+from seq2seq.inference.config import GENERATING, METHODS
 from seq2seq.inference.language_model import LanguageModel
 from seq2seq.inference.translator import Translator, joined
 from seq2seq.server.service import (

@@ -142,6 +142,7 @@ def test_the_commands_do_without_torch(file, translator_folder, toy_pairs):
     heavy, (source, target) = ["torch", "jaxtyping", "safetensors", "onnx", "datasets"], toy_pairs[0]
     assert without(heavy, "translate", "--model", file, source).stdout == target + "\n"
     for modules, arguments, cause in [
+        ([*heavy, "tabulate", "sacrebleu"], ["serve", "--model", "absent.zip"], "no such folder"),
         (heavy, ["translate", "--model", translator_folder, source], "A run's folder needs torch"),
         (["torch"], ["export", "--model", translator_folder], "needs torch"),
         (["onnxruntime"], ["translate", "--model", file, source], "An exported model needs onnxruntime"),

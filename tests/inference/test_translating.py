@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import seq2seq
 from seq2seq import UserError
 from seq2seq.data.text import has_loop
-from seq2seq.evaluation.compare import METHODS
+from seq2seq.inference.config import METHODS
 from seq2seq.inference.glossary import Glossary
 from seq2seq.inference.placeholders import masked_sentences
 

@@ -10,7 +10,7 @@ import torch
 
 import seq2seq
 from seq2seq import UserError
-from seq2seq.evaluation.compare import METHODS
+from seq2seq.inference.config import METHODS
 from seq2seq.model.cells import GRU, LSTM
 
 CODE = """
