@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
@@ -20,14 +20,13 @@ from seq2seq.inference.config import RuntimeConfig
 if TYPE_CHECKING:
     from seq2seq.info import Kind
 
-T = TypeVar("T")
 
 _STYLE = tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone
 Switch = Annotated[bool, tyro.conf.FlagCreatePairsOff]
 """A flag that is off by default, and so needs no --no- form."""
 
 
-def parse(options: type[T], arguments: list[str]) -> T:
+def parse[T](options: type[T], arguments: list[str]) -> T:
     """Parse a command line. A repeated flag is an error, since its last use would silently win."""
     for name, times in typed_options(arguments).items():
         require(

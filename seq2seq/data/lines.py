@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, compress, count, islice, pairwise, repeat, zip_longest
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from seq2seq.data.text import known_language
 from seq2seq.errors import UserError, require
@@ -22,7 +22,6 @@ MAX_LINE_LENGTH = 1_000_000
 """In characters. A whole novel fits."""
 
 _STRETCH = 100  # lines; enough to hold a header, to show a slip, and to keep most of a document together
-_Item = TypeVar("_Item")
 _BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -45,13 +44,13 @@ def one_line(text: str) -> str:
     return _BREAK.sub(" ", text)
 
 
-def sampled(items: Iterable[_Item], share: float) -> Iterator[_Item]:
+def sampled[Item](items: Iterable[Item], share: float) -> Iterator[Item]:
     """That share of the items, in evenly spaced stretches. The first stretch is at the start."""
     period = b"\1" * _STRETCH + bytes(round(_STRETCH / share) - _STRETCH)
     return compress(items, chain.from_iterable(repeat(period)))
 
 
-def with_numbers(lines: Iterable[_Item], share: float) -> Iterator[tuple[int, _Item]]:
+def with_numbers[Item](lines: Iterable[Item], share: float) -> Iterator[tuple[int, Item]]:
     """The lines of a sample of that share, each with its number in the whole file."""
     return zip(sampled(count(1), share), lines, strict=False)
 

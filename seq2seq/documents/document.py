@@ -10,9 +10,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
-T = TypeVar("T", str, bytes)
 Translate = Callable[[str], str]
 
 _TAG = re.compile(r"(</?g\d+>|<x\d+/>)")
@@ -24,7 +23,7 @@ class Language(NamedTuple):
     right_to_left: bool
 
 
-class Document(Generic[T]):
+class Document[T: (str, bytes)]:
     """A document's distinct `texts`, and the document again with a translation in place of each."""
 
     def __init__(self, source: T, handler: Callable[[T, Translate, Language | None], T]) -> None:

@@ -1,10 +1,9 @@
 """LibreTranslate's routes, in the shapes that its clients expect."""
 
-from typing import Any, Literal, NotRequired, TypeVar
+from typing import Any, Literal, NotRequired, TypedDict
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field, TypeAdapter
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from seq2seq.data.text import language_code, script_of
 from seq2seq.data.tokenizer import in_target_script
@@ -23,8 +22,6 @@ from seq2seq.server.service import (
     translate_lines,
 )
 from seq2seq.stepper import pause
-
-B = TypeVar("B", bound=BaseModel)
 
 _FEW_TEXTS = 20
 
@@ -76,7 +73,7 @@ def _body_schema(schema: type[BaseModel]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-async def _read(request: Request, schema: type[B]) -> B:
+async def _read[B: BaseModel](request: Request, schema: type[B]) -> B:
     """Read the fields from JSON, a form or a query string. One that is null or empty counts as left out."""
     content = await request.body()  # even if it is not used, since only then is a disconnect noticed
     if request.headers.get("content-type", "").lower().startswith(_JSON):

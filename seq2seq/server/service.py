@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from babel import Locale
 from fastapi import Depends, Request
@@ -19,7 +19,6 @@ from seq2seq.inference.translator import Translator
 from seq2seq.server.config import ServerConfig
 from seq2seq.server.worker import Worker
 
-M = TypeVar("M", bound=TextModel)
 Models = Mapping[str, TextModel]
 """By the name that each is served under."""
 
@@ -62,7 +61,7 @@ class Service:
         self.translators = [model for model in models.values() if isinstance(model, Translator)]
         self.worker = Worker(config.max_waiting, models.values())
 
-    def model(self, name: str | None, kind: type[M]) -> M:
+    def model[M: TextModel](self, name: str | None, kind: type[M]) -> M:
         """The model of this name, or else the first of its kind."""
         models = {key: model for key, model in self.models.items() if isinstance(model, kind)}
         noun = "translator" if kind is Translator else "language model" if kind is LanguageModel else "model"

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count, islice
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 from greenlet import getcurrent, greenlet
@@ -18,7 +18,6 @@ from seq2seq.inference.base import TextModel
 from seq2seq.inference.translator import Sentence, Translator
 from seq2seq.stepper import ON_PAUSE
 
-T = TypeVar("T")
 Translations = dict[object, list[list[Sentence]]]
 """For each request of a batch, the sentences of each of its lines."""
 
@@ -89,7 +88,7 @@ class Worker:
         self._busy_queue: Hashable = None  # the queue that was last seen to batch several requests
         self._models = [model.members[0] for model in models]
 
-    async def run(self, call: Callable[[], T]) -> T:
+    async def run[T](self, call: Callable[[], T]) -> T:
         with self._admitted():
             return await self._submit(call)
 
@@ -148,7 +147,7 @@ class Worker:
         finally:
             self._waiting -= 1
 
-    def _submit(self, call: Callable[[], T]) -> "asyncio.Future[T]":
+    def _submit[T](self, call: Callable[[], T]) -> "asyncio.Future[T]":
         job = _Job(call)
         self._jobs.append(job)
         MODEL_THREAD.submit(self._schedule)

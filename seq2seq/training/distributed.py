@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -14,7 +14,6 @@ from torch import nn
 
 from seq2seq.errors import UserError, flag, require, say
 
-T = TypeVar("T")
 _BEAT, _LONGEST_SILENCE = 0.2, 60  # seconds
 _LOST = "Another process has stopped or cannot be reached. Start them all again, with --resume."
 _main_rank = 0
@@ -145,7 +144,7 @@ def all_max(*values: float) -> list[float]:
     return tensor.tolist()
 
 
-def all_gather(value: T) -> list[T]:
+def all_gather[T](value: T) -> list[T]:
     """Each process's value, by rank."""
     values: list[Any] = [value] * world_size()
     if len(values) > 1:
@@ -164,7 +163,7 @@ def require_same(options: dict[str, Any]) -> None:
         )
 
 
-def on_main(work: Callable[..., T], *arguments: Any) -> T:
+def on_main[T](work: Callable[..., T], *arguments: Any) -> T:
     """Call a function in the main process. All get its result, or its error, so that none is left waiting."""
     outcome: Any = None
     try:

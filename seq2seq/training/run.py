@@ -158,9 +158,10 @@ def set_up(arguments: Arguments, pretrained: SavedModel | None = None) -> Setup:
         if launch.tokenizer_from:
             tokenizer = on_main(Tokenizer.load, user_path(launch.tokenizer_from))
         inherited = _reused_options(arguments, pretrained, tokenizer) if tokenizer else {}
-    options = _with_sample_size(merged(arguments.preset.options, inherited, arguments.given))
+    options = merged(arguments.preset.options, inherited, arguments.given)
+    device = choose_device(distributed.local_device(RunConfig.of(options).training.device))
+    options = _with_sample_size(options, on_gpu=device.type == "cuda")
     config = RunConfig.of(options)
-    device = choose_device(distributed.local_device(config.training.device))
     require(
         not (config.corpus.both_directions and tokenizer and not tokenizer.two_way),
         "The reused vocabulary writes one language, and --both-directions and --monolingual need both. "
@@ -190,10 +191,9 @@ def set_up(arguments: Arguments, pretrained: SavedModel | None = None) -> Setup:
     return Setup(arguments, config, corpus, device, pretrained, saved, dictionaries)
 
 
-def _with_sample_size(options: Options) -> Options:
+def _with_sample_size(options: Options, on_gpu: bool) -> Options:
     """Settle how much text the budget can use. It is saved, so a run that is extended keeps its sample."""
     training = RunConfig.of(options).training
-    on_gpu = choose_device(distributed.local_device(training.device)).type == "cuda"
     if training.steps:
         tokens = training.steps * training.accumulate * (training.batch_tokens or _BATCH_TOKENS[on_gpu])
         megabytes = tokens * distributed.world_size() * _BYTES_A_TOKEN / 1e6

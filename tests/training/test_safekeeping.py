@@ -331,6 +331,7 @@ def test_a_rank_takes_its_own_gpu_before_it_touches_any(name, toy_text, tmp_path
     monkeypatch.setattr("seq2seq.training.distributed.world_size", lambda: 2)
     monkeypatch.setattr(torch.distributed, "get_rank", lambda: 0)
     monkeypatch.setattr(torch.distributed, "all_gather_object", lambda values, value: None)
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda *arguments: None)
     monkeypatch.setenv("LOCAL_RANK", "1")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
