@@ -91,7 +91,7 @@ def _train_in_stages(command: Arguments, started: float) -> Trainer | None:
         "--monolingual runs in one process. Give the pairs that it makes to a run of several, "
         "with --synthetic-source and --synthetic-target.",
     )
-    options = _with_sample_size(merged(command.preset.options, command.given))
+    options = _with_device(merged(command.preset.options, command.given))[0]
     # The stages' budgets differ, but they must read, and hold out, the same pairs.
     command = replace(command, given=command.given | {"sample_megabytes": options["sample_megabytes"]})
     folder, config = command.folder, RunConfig.of(options)
@@ -158,9 +158,7 @@ def set_up(arguments: Arguments, pretrained: SavedModel | None = None) -> Setup:
         if launch.tokenizer_from:
             tokenizer = on_main(Tokenizer.load, user_path(launch.tokenizer_from))
         inherited = _reused_options(arguments, pretrained, tokenizer) if tokenizer else {}
-    options = merged(arguments.preset.options, inherited, arguments.given)
-    device = choose_device(distributed.local_device(RunConfig.of(options).training.device))
-    options = _with_sample_size(options, on_gpu=device.type == "cuda")
+    options, device = _with_device(merged(arguments.preset.options, inherited, arguments.given))
     config = RunConfig.of(options)
     require(
         not (config.corpus.both_directions and tokenizer and not tokenizer.two_way),
@@ -191,15 +189,17 @@ def set_up(arguments: Arguments, pretrained: SavedModel | None = None) -> Setup:
     return Setup(arguments, config, corpus, device, pretrained, saved, dictionaries)
 
 
-def _with_sample_size(options: Options, on_gpu: bool) -> Options:
-    """Settle how much text the budget can use. It is saved, so a run that is extended keeps its sample."""
+def _with_device(options: Options) -> tuple[Options, torch.device]:
+    """Choose the device, and how much text the budget can use there. An extended run keeps its sample."""
     training = RunConfig.of(options).training
+    device = choose_device(distributed.local_device(training.device))
+    on_gpu = device.type == "cuda"
     if training.steps:
         tokens = training.steps * training.accumulate * (training.batch_tokens or _BATCH_TOKENS[on_gpu])
         megabytes = tokens * distributed.world_size() * _BYTES_A_TOKEN / 1e6
     else:
         megabytes = (training.minutes or 0) * _MEGABYTES_A_MINUTE[on_gpu]
-    return {"sample_megabytes": megabytes and max(_LEAST_MEGABYTES, round(megabytes))} | options
+    return {"sample_megabytes": megabytes and max(_LEAST_MEGABYTES, round(megabytes))} | options, device
 
 
 @contextmanager
