@@ -15,7 +15,9 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX pipes and ter
 
 def imported(done):
     return {
-        line.split("|")[-1].strip() for line in done.stderr.splitlines() if line.startswith("import time")
+        line.split("|")[-1].strip().split(".")[0]
+        for line in done.stderr.splitlines()
+        if line.startswith("import time")
     }
 
 
