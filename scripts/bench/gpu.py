@@ -127,7 +127,8 @@ def main() -> None:
         "plain": partial(baseline.eval().beam_search, source),
         "ours": partial(decode, stepper, requests * count, DecodingConfig(beam=BEAM), device=trainer.device),
     }
-    seconds = best_seconds(jobs, 3)
+    with torch.inference_mode():
+        seconds = best_seconds(jobs, 3)
     rows["beam 5, sentences/s"] = count / seconds["plain"], count / seconds["ours"]
 
     print(

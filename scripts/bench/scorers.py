@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 import transformers as hf
 from torch import Tensor
@@ -17,8 +18,9 @@ HISTORY = 50
 SPREADS = {"peaked": 7.0, "flat": 3.3}
 
 
-def scorers(history: Tensor) -> dict[str, tuple[Callable[[Tensor], Tensor], Callable[..., Tensor]]]:
-    eos = torch.full((len(history), 1), EOS)
+def scorers(history: np.ndarray) -> dict[str, tuple[Callable[..., np.ndarray], Callable[..., Tensor]]]:
+    """Ours take NumPy's arrays, as they do in a search on a CPU."""
+    eos = np.full((len(history), 1), EOS)
     return {
         "temperature 0.7": (lambda s: s / 0.7, hf.TemperatureLogitsWarper(0.7)),
         "top-k 40": (lambda s: truncation.top_k(s, 40), hf.TopKLogitsWarper(40)),
@@ -62,11 +64,11 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     for rows in (1, 256):
         history = torch.randint(EOS + 1, vocabulary, (rows, HISTORY))
-        for name, (ours, theirs) in scorers(history).items():
+        for name, (ours, theirs) in scorers(history.numpy()).items():
             for shape, spread in SPREADS.items():
                 scores = (torch.randn(rows, vocabulary) * spread).log_softmax(-1)
                 own, other = (
-                    microseconds(partial(ours, scores)),
+                    microseconds(partial(ours, scores.numpy())),
                     microseconds(partial(theirs, history, scores)),
                 )
                 print(f"| {name} | {shape} | {rows} | {own:,.1f} | {other:,.1f} | {other / own:.1f} |")
