@@ -66,7 +66,10 @@ def test_the_readme_s_commands_run(toy_pairs, tmp_path, monkeypatch, capfd):
             arguments = shlex.split(re.sub(r"--minutes \S+", "", shlex.join(arguments)))
             arguments += ["--steps", "3", "--hidden-size", "16", "--embedding-size", "16"]
         run(name, [*arguments, *["--port", "0"] * (name == "serve")])
+        if name == "export":
+            assert list(tmp_path.rglob("mine.zip"))
+            continue
         assert served[0].json()["translatedText"] if name == "serve" else capfd.readouterr().out.strip(), name
-    assert ran == {"train", "translate", "generate", "evaluate", "serve", "tensorboard"}
+    assert ran == {"train", "translate", "generate", "evaluate", "serve", "export", "tensorboard"}
     for program in blocks("python"):
         exec(program, {})
