@@ -13,7 +13,7 @@ from seq2seq.inference.spans import suits
 from seq2seq.kernels.device import training_precision
 from seq2seq.model.config import LANGUAGE_MODEL_ONLY, TRANSLATOR_ONLY, ModelConfig
 from seq2seq.training.config import Options, RunConfig, TrainingConfig
-from seq2seq.training.distributed import all_max
+from seq2seq.training.distributed import all_max, world_size
 
 _CPU_BATCH = 2000
 _GPU_BATCH_PER_GIGABYTE = 400
@@ -24,6 +24,9 @@ _MILLION = 1_000_000
 _TOKENS_A_MINUTE_ON_A_GPU, _TOKENS_A_MINUTE_ON_A_CORE = 20_000_000, 300_000
 _BFLOAT16_GAIN, _MOST_USEFUL_CORES = 2, 4
 _MINUTES_WITHOUT_A_BUDGET, _EPOCHS_WITHOUT_A_BUDGET = 60, 20
+# A CPU trains on about so much text; a GPU could use more than there is time to prepare.
+_CPU_MEGABYTES_A_MINUTE, _GPU_MEGABYTES_A_MINUTE, _LARGE_GPU_BATCH = 8, 24, 32_000
+_BYTES_A_TOKEN, _LEAST_MEGABYTES = 12, 50  # of both sides, for a target token; less is soon prepared
 _SIZES = (
     *("embedding_size", "hidden_size", "encoder_size", "feedforward_size"),
     *("encoder_layers", "decoder_layers", "plain"),
@@ -69,6 +72,17 @@ def resolved(options: Options, examples: Examples, device: torch.device, fine_tu
     training = replace(training, **unset)
     shape = _shape(options, training, tokens, translates, device)
     return replace(config, model=replace(config.model, **shape).sized(translates), training=training)
+
+
+def sample_megabytes(training: TrainingConfig, device: torch.device) -> float:
+    """How much text the budget can use, or 0 for all."""
+    on_gpu = device.type == "cuda"
+    if training.steps:
+        batch = training.batch_tokens or (_LARGE_GPU_BATCH if on_gpu else _CPU_BATCH)
+        megabytes = training.steps * training.accumulate * batch * world_size() * _BYTES_A_TOKEN / _MILLION
+    else:
+        megabytes = (training.minutes or 0) * (_GPU_MEGABYTES_A_MINUTE if on_gpu else _CPU_MEGABYTES_A_MINUTE)
+    return megabytes and max(_LEAST_MEGABYTES, round(megabytes))
 
 
 def _refuse_meaningless(model: ModelConfig, translates: bool) -> None:

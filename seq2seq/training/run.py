@@ -41,10 +41,6 @@ _FIXED_OPTIONS = [
 _BEFORE_THESE_OPTIONS = {"filter_noise": False, "balance": False, "sample_megabytes": 0}
 """How the corpus was prepared for a run whose record lacks them."""
 
-# On a CPU and on a GPU. A CPU trains on about so much; a GPU could use more than there is time to prepare.
-_MEGABYTES_A_MINUTE, _BATCH_TOKENS = (8, 24), (2000, 32_000)
-_BYTES_A_TOKEN, _LEAST_MEGABYTES = 12, 50  # of both sides, for a target token; less is soon prepared
-
 _quoted = subprocess.list2cmdline if os.name == "nt" else shlex.join
 
 
@@ -193,13 +189,7 @@ def _with_device(options: Options) -> tuple[Options, torch.device]:
     """Choose the device, and how much text the budget can use there. An extended run keeps its sample."""
     training = RunConfig.of(options).training
     device = choose_device(distributed.local_device(training.device))
-    on_gpu = device.type == "cuda"
-    if training.steps:
-        tokens = training.steps * training.accumulate * (training.batch_tokens or _BATCH_TOKENS[on_gpu])
-        megabytes = tokens * distributed.world_size() * _BYTES_A_TOKEN / 1e6
-    else:
-        megabytes = (training.minutes or 0) * _MEGABYTES_A_MINUTE[on_gpu]
-    return {"sample_megabytes": megabytes and max(_LEAST_MEGABYTES, round(megabytes))} | options, device
+    return {"sample_megabytes": defaults.sample_megabytes(training, device)} | options, device
 
 
 @contextmanager

@@ -65,9 +65,9 @@ def test_a_corpus_that_is_read_whole_is_cached_for_any_budget(run, written, cach
 
 
 def test_the_budget_sizes_the_sample_and_a_longer_one_resumes_with_it(written, monkeypatch, capsys):
-    monkeypatch.setattr("seq2seq.training.run._LEAST_MEGABYTES", 0.05)
+    monkeypatch.setattr("seq2seq.training.defaults._LEAST_MEGABYTES", 0.05)
     sizes = {"hidden_size": 16, "embedding_size": 16, "batch_tokens": 100}
     seq2seq.train(**written("tsv"), **sizes, steps=1, out="run")
-    monkeypatch.setattr("seq2seq.training.run._LEAST_MEGABYTES", 50)
+    monkeypatch.setattr("seq2seq.training.defaults._LEAST_MEGABYTES", 50)
     seq2seq.train(resume=True, steps=2, out="run")
     assert capsys.readouterr().err.count("A sample was read: 9.6%") == 2
